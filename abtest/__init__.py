@@ -1,0 +1,20 @@
+"""Find out whether quantization, runtime, prompt or load breaks DeepSeek-V4 tool calls."""
+
+from abtest.api import init, judge, lock, plan, report, run
+from abtest.errors import AbtestError, InputError, RefusedError
+from abtest.progress import Progress
+from abtest.version import __version__
+
+__all__ = [
+    "AbtestError",
+    "InputError",
+    "Progress",
+    "RefusedError",
+    "__version__",
+    "init",
+    "judge",
+    "lock",
+    "plan",
+    "report",
+    "run",
+]

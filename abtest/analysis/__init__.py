@@ -1,0 +1,1 @@
+"""Trials to intervals, verdicts and the summary. Pure functions."""

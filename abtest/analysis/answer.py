@@ -1,0 +1,92 @@
+"""The answer, in sentences."""
+
+from collections.abc import Mapping, Sequence
+
+from abtest.analysis.summary import ArmSummary, Comparison, Result
+from abtest.locking.lock import Lock
+
+_MOST_URGENT_FIRST = ("worse", "better", "inconclusive", "equivalent")
+_DID_NOT_FINISH = {
+    "load_failed": "did not load",
+    "crashed": "did not finish, as its server failed",
+    "refused": "cannot be compared",
+    "incomplete": "has not finished",
+}
+
+
+def points(fraction: float) -> str:
+    value = 100 * fraction
+    return f"{value + 0:.1f}" if abs(value) >= 0.095 or not value else f"{value:.1g}"
+
+
+def answer(
+    lock: Lock, arms: Mapping[str, ArmSummary], results: Sequence[Result], comparisons: Sequence[Comparison]
+) -> list[str]:
+    sentences = [
+        f"{_verdict(lock, comparison)} {_attribution(arms[comparison.arm], arms[comparison.baseline])}"
+        for comparison in sorted(comparisons, key=lambda found: _MOST_URGENT_FIRST.index(found.verdict))
+    ]
+    if not lock.candidates:
+        sentences += [
+            f"{result.arm} is {result.validity:.1%} valid{_under(lock, result.load)}. With one arm there is no verdict."
+            for result in results
+            if result.validity is not None
+        ]
+    return sentences + [
+        f"{name} {_DID_NOT_FINISH[arm.status]}{f': {arm.cause}' if arm.cause else '.'}"
+        for name, arm in arms.items()
+        if arm.status != "ok"
+    ]
+
+
+def _under(lock: Lock, load: str) -> str:
+    return f" at load {load}" if len(lock.loads) > 1 else ""
+
+
+def _verdict(lock: Lock, found: Comparison) -> str:
+    low, high = found.interval
+    under, difference = _under(lock, found.load), found.difference or 0.0
+    if found.verdict in ("worse", "better"):
+        near, far = sorted([abs(low), abs(high)])
+        return (
+            f"{found.arm} is {found.verdict} than {found.baseline}{under}: {points(abs(difference))} points "
+            f"{'less' if found.verdict == 'worse' else 'more'} valid (95% interval {points(near)} to {points(far)})."
+        )
+    figures = f"{'+' * (difference > 0)}{points(difference)} points (95% interval {points(low)} to {points(high)})"
+    if found.verdict == "equivalent":
+        return f"{found.arm} is equivalent to {found.baseline}{under}: {figures}, inside ±{100 * lock.margin:g}."
+    figures = "no pair is complete" if found.difference is None else figures
+    return f"{found.arm} against {found.baseline} is inconclusive{under}: {figures}. {_way_out(lock, found)}"
+
+
+def _way_out(lock: Lock, found: Comparison) -> str:
+    if found.trials_to_settle:
+        return f"About {found.trials_to_settle:,} trials an arm would settle it."
+    if found.pairs < lock.loads[found.load].trials:
+        return "Finish the run."
+    if found.pairs_with_errors:
+        return f"Errors in {found.pairs_with_errors:,} pairs could hide either answer, and more trials would not help."
+    return "The launches disagree: it takes more launches, not more trials."
+
+
+def _attribution(arm: ArmSummary, baseline: ArmSummary) -> str:
+    varied = arm.differs_in
+    if not varied:
+        text = "The arms are identical: an A/A control."
+    elif len(varied) == 1:
+        text = f"Only {varied[0] if '.' in varied[0] else 'the ' + varied[0]} differs."
+    else:
+        text = f"The arms differ in {', '.join(varied[:-1])} and {varied[-1]}, so this cannot be pinned on one."
+    if "model" in varied:
+        text += " It says nothing about quantization."
+    elif "artifact" in varied and arm.lineage and arm.lineage.status == "unverified":
+        text += " Lineage is unverified: they may be different models."
+    if not (arm.pinned and baseline.pinned):
+        text += " Endpoints are unpinned."
+    settings = {**baseline.artifact_settings, **arm.artifact_settings}
+    if "artifact" in varied and arm.artifact_settings != baseline.artifact_settings:
+        text += f" The format also brings its own {', '.join(settings)}."
+    kernels = [summary.engine_choices.get("moe_kernel") for summary in (arm, baseline)]
+    if all(kernels) and kernels[0] != kernels[1]:
+        text += f" The MoE kernel is {kernels[0]} against {kernels[1]}."
+    return text

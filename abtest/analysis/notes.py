@@ -1,0 +1,54 @@
+"""What a reader should know before acting on the answer."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from abtest.analysis.summary import ArmSummary
+from abtest.analysis.tally import Tally
+from abtest.records.trial import Server
+
+_SEEDS = {
+    False: "the server does not honour seeds, so trials cannot be repeated exactly. The verdict still holds",
+    None: "could not tell whether the server honours seeds",
+    True: "the server honours seeds",
+}
+
+
+def notes(tally: Tally, arms: Mapping[str, ArmSummary], servers: Sequence[Server]) -> Iterator[str]:
+    yield from _grouped((name, note) for name, arm in arms.items() for note in _about_arm(name, arm, tally, servers))
+    for name, load in tally.lock.loads.items():
+        if load.independent_after < load.concurrency:
+            yield f"load {name}: as asked, the interval allows only for bursts of {load.independent_after}"
+    for rule, count in Counter(case.rule for case in tally.cases).items():
+        yield f"{count} of {len(tally.cases)} cases: {rule}"
+    if overridden := sorted({field for case in tally.cases for field in case.overridden}):
+        yield f"the experiment overrides these fields of the requests: {', '.join(overridden)}"
+
+
+def _about_arm(name: str, arm: ArmSummary, tally: Tally, servers: Sequence[Server]) -> Iterator[str]:
+    own = [server for server in servers if server.arm == name]
+    if not arm.pinned:
+        yield "unpinned, as abtest cannot verify an endpoint's weights, runtime or flags"
+    elif arm.device == "cpu":
+        worker = ", with abtest's CPU worker" if tally.lock.arms[name].runtime.engine == "vllm" else ""
+        yield f"ran on {arm.runtime} on the {arm.hardware}{worker}. No GPU kernel took part"
+    elif arm.device == "gpu":
+        yield f"ran on stock {arm.runtime} on {arm.hardware}, driver {arm.driver or 'unknown'}"
+    if arm.engine_choices:
+        yield "the engine used " + ", ".join(f"{key} {value}" for key, value in arm.engine_choices.items())
+    if tally.done[name]:
+        yield _SEEDS[arm.honours_seeds]
+    if any(tally.server_prompts[name].values()):
+        yield "the server's prompt ids are not the ones that abtest rendered"
+    for cause, count in Counter(f"{s.status}: {s.cause}" for s in own if s.status in ("died", "lost")).items():
+        yield f"{count} of its {len(own)} servers {cause}"
+    for error, count in tally.errors[name].most_common(3):
+        yield f"{count} errors: {error[:200]}"
+    yield from dict.fromkeys(note for server in own for note in server.notes)
+
+
+def _grouped(notes: Iterable[tuple[str, str]]) -> Iterator[str]:
+    arms: dict[str, list[str]] = defaultdict(list)
+    for name, note in notes:
+        arms[note].append(name)
+    return (f"{', '.join(names)}: {note}" for note, names in arms.items())

@@ -1,0 +1,152 @@
+"""From a tally and the servers' records to the summary."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from abtest.analysis.answer import answer
+from abtest.analysis.notes import notes
+from abtest.analysis.summary import ArmSummary, CaseDifference, Comparison, Result, Share, Spread, Summary
+from abtest.analysis.tally import FINDINGS, Tally
+from abtest.analysis.verdict import ERROR, INVALID, PENDING, VALID
+from abtest.dsml.findings import is_grounded, is_well_formed
+from abtest.locking.confounds import arm_differences
+from abtest.locking.observed import Observed, running_confounds
+from abtest.records.trial import Server
+
+_CASES_LISTED = 10
+
+
+def summarize(tally: Tally, servers: Sequence[Server]) -> Summary:
+    lock = tally.lock
+    refused = confounds(tally, servers)
+    arms = {name: _arm(name, tally, [s for s in servers if s.arm == name], refused.get(name)) for name in lock.arms}
+    results = [_result(tally, arm, load, servers) for load in lock.loads for arm in lock.arms if tally.done[arm]]
+    comparable = [name for name in lock.arms if tally.done[name] and name not in refused]
+    comparisons = [
+        _comparison(tally, arm, load)
+        for load in lock.loads
+        for arm in lock.candidates
+        if arm in comparable and lock.baseline in comparable
+    ]
+    return Summary(
+        name=lock.name,
+        answer=answer(lock, arms, results, comparisons),
+        arms=arms,
+        results=results,
+        comparisons=comparisons,
+        margin=lock.margin,
+        notes=list(notes(tally, arms, servers)),
+    )
+
+
+def confounds(tally: Tally, servers: Sequence[Server]) -> dict[str, str]:
+    """The arms that turned out not to be comparable, each with why."""
+    observed: dict[str, list[Observed]] = defaultdict(list)
+    for server in servers:
+        if server.observed and not server.refused:
+            observed[server.arm].append(server.observed)
+    found = dict(running_confounds(tally.lock, observed, tally.server_prompts))
+    latest = {server.arm: server for server in servers}
+    return found | {arm: str(server.cause) for arm, server in latest.items() if server.refused}
+
+
+def _arm(name: str, tally: Tally, servers: Sequence[Server], refusal: str | None) -> ArmSummary:
+    lock, pin = tally.lock, tally.lock.arms[name]
+    observed = next((server.observed for server in reversed(servers) if server.observed), Observed())
+    hardware, version = observed.hardware, observed.version or pin.runtime.version
+    summary = ArmSummary(
+        status="ok",
+        artifact=pin.artifact.label,
+        formats=pin.artifact.formats,
+        pinned=pin.endpoint is None,
+        lineage=pin.lineage,
+        differs_in=[difference.path for difference in arm_differences(lock, name)],
+        runtime=" ".join(filter(None, [pin.endpoint or pin.runtime.engine, version])),
+        device="endpoint" if pin.endpoint else ("gpu" if hardware.gpus else "cpu") if hardware else None,
+        hardware=str(hardware) if hardware else None,
+        driver=hardware.driver if hardware else None,
+        engine_choices=observed.choices,
+        artifact_settings=pin.runtime.artifact_flags | pin.runtime.artifact_env,
+        honours_seeds=observed.honours_seeds,
+        restarts=len(servers) - len({(server.launch, server.replica) for server in servers}),
+    )
+    if refusal:
+        summary.status, summary.cause = "refused", refusal
+    elif tally.done[name] < sum(load.trials for load in lock.loads.values()):
+        latest = {(server.launch, server.replica): server for server in servers}
+        failed = [server for server in latest.values() if server.status in ("load_failed", "died", "lost")]
+        summary.status = "incomplete"
+        if failed:
+            never_loaded = failed[-1].status == "load_failed" and not tally.done[name]
+            summary.status = "load_failed" if never_loaded else "crashed"
+            summary.cause, summary.log_tail = failed[-1].cause, failed[-1].log_tail
+    return summary
+
+
+def _result(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Result:
+    table = tally.tables[arm, load]
+    table = table[table["outcome"] != PENDING]
+    counts = np.bincount(table["outcome"], minlength=INVALID + len(FINDINGS)).tolist()
+    findings = {finding: count for finding, count in zip(FINDINGS, counts[INVALID:], strict=True) if count}
+    seats: dict[tuple[int, int], list[int]] = defaultdict(list)
+    for server in servers:
+        if server.arm == arm:
+            seats[server.launch, server.replica].append(server.id)
+    shares = {seat: table["outcome"][np.isin(table["server"], ids)] for seat, ids in sorted(seats.items())}
+    return Result(
+        arm=arm,
+        load=load,
+        trials=len(table),
+        valid=counts[VALID],
+        errors=counts[ERROR],
+        findings={str(finding): count for finding, count in sorted(findings.items(), key=lambda item: -item[1])},
+        well_formed=counts[VALID] + sum(count for finding, count in findings.items() if is_well_formed(finding)),
+        grounded=counts[VALID] + sum(count for finding, count in findings.items() if is_grounded(finding)),
+        output_tokens=int(table["tokens"].sum()),
+        servers=[
+            Share(*seat, len(outcomes), int((outcomes == VALID).sum()), int((outcomes == ERROR).sum()))
+            for seat, outcomes in shares.items()
+        ],
+    )
+
+
+def _comparison(tally: Tally, arm: str, load: str) -> Comparison:
+    lock, evidence = tally.lock, tally.evidence(arm, load)
+    ours, theirs = (tally.outcomes(name, load)[: evidence.pairs] for name in (arm, lock.baseline))
+    complete = (ours != ERROR) & (theirs != ERROR)
+    gains = ((ours == VALID).astype(np.int8) - (theirs == VALID))[complete]
+    cases = tally.tables[arm, load]["case"][: evidence.pairs][complete]
+    verdict = evidence.verdict(lock.margin)
+    return Comparison(
+        arm=arm,
+        baseline=lock.baseline,
+        load=load,
+        difference=float(gains.mean()) if len(gains) else None,
+        interval=evidence.interval(),
+        verdict=verdict,
+        passes_gate=evidence.passes_gate(lock.margin),
+        pairs=evidence.pairs,
+        pairs_with_errors=evidence.pairs - len(gains),
+        only_baseline_valid=int((gains < 0).sum()),
+        only_arm_valid=int((gains > 0).sum()),
+        cases=_spread(tally, np.bincount(cases), np.bincount(cases, gains)),
+        trials_to_settle=evidence.trials_to_settle(lock.margin) if verdict == "inconclusive" else None,
+    )
+
+
+def _spread(tally: Tally, pairs: NDArray[np.int64], gains: NDArray[Any]) -> Spread:
+    largest = np.argsort(-np.abs(gains), kind="stable")[:_CASES_LISTED]
+    return Spread(
+        worse=int((gains < 0).sum()),
+        same=int(((gains == 0) & (pairs > 0)).sum()),
+        better=int((gains > 0).sum()),
+        largest=[
+            CaseDifference(tally.cases[case].id, int(pairs[case]), float(gains[case] / pairs[case]))
+            for case in largest
+            if gains[case]
+        ],
+    )

@@ -1,0 +1,134 @@
+"""The shape of summary.json."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from abtest.analysis.verdict import Verdict
+from abtest.artifacts.lineage import Lineage
+
+
+class ArmSummary(msgspec.Struct, kw_only=True):
+    status: Literal["ok", "load_failed", "crashed", "incomplete", "refused"]
+    cause: str | None = None
+    log_tail: str | None = None
+    artifact: str
+    formats: dict[str, str]
+    pinned: bool
+    """False for an endpoint, whose weights cannot be verified."""
+    lineage: Lineage | None
+    differs_in: list[str]
+    """From the baseline."""
+    runtime: str | None
+    device: Literal["gpu", "cpu", "endpoint"] | None
+    hardware: str | None
+    driver: str | None
+    engine_choices: dict[str, str]
+    artifact_settings: dict[str, Any]
+    """What abtest set so that the artifact's format loads."""
+    honours_seeds: bool | None
+    restarts: int
+
+
+class Share(msgspec.Struct):
+    """One launch's or replica's part of a result."""
+
+    launch: int
+    replica: int
+    trials: int
+    valid: int
+    errors: int
+
+
+class Result(msgspec.Struct, kw_only=True):
+    arm: str
+    load: str
+    trials: int
+    """Valid, invalid and errors together."""
+    valid: int
+    errors: int
+    findings: dict[str, int]
+    """Each invalid trial under its primary finding, the commonest first."""
+    well_formed: int
+    grounded: int
+    output_tokens: int
+    servers: list[Share]
+
+    @property
+    def completions(self) -> int:
+        return self.trials - self.errors
+
+    @property
+    def validity(self) -> float | None:
+        return self.valid / self.completions if self.completions else None
+
+
+class CaseDifference(msgspec.Struct):
+    case: str
+    pairs: int
+    difference: float
+
+
+class Spread(msgspec.Struct):
+    """How the difference falls over the cases. A description, not a test."""
+
+    worse: int
+    same: int
+    better: int
+    largest: list[CaseDifference]
+
+
+class Comparison(msgspec.Struct, kw_only=True):
+    arm: str
+    baseline: str
+    load: str
+    difference: float | None
+    """In validity, arm minus baseline, over the pairs with no error."""
+    interval: tuple[float, float]
+    verdict: Verdict
+    passes_gate: bool
+    pairs: int
+    pairs_with_errors: int
+    only_baseline_valid: int
+    only_arm_valid: int
+    cases: Spread
+    trials_to_settle: int | None = None
+    """For each arm, in all. Only for an inconclusive verdict that more trials can settle."""
+
+
+class Tracking(msgspec.Struct):
+    uri: str
+    experiment_id: str
+    run_id: str
+
+    @property
+    def link(self) -> str | None:
+        """None for a store that no server stands in front of."""
+        page = f"#/experiments/{self.experiment_id}/runs/{self.run_id}?workflowType=machine_learning"
+        return f"{self.uri.rstrip('/')}/{page}" if self.uri.startswith("http") else None
+
+
+class Summary(msgspec.Struct, kw_only=True):
+    name: str
+    answer: list[str]
+    arms: dict[str, ArmSummary]
+    results: list[Result]
+    comparisons: list[Comparison]
+    margin: float
+    notes: list[str]
+    folder: str | None = None
+    mlflow: Tracking | None = None
+
+    @property
+    def finished(self) -> bool:
+        """An arm that cannot load is a result, unless it is the baseline."""
+        baseline, *others = (arm.status for arm in self.arms.values())
+        return baseline == "ok" and set(others) <= {"ok", "load_failed"}
+
+    @property
+    def passes_gate(self) -> bool:
+        all_ran = all(arm.status == "ok" for arm in self.arms.values())
+        return all_ran and bool(self.comparisons) and all(found.passes_gate for found in self.comparisons)
+
+    def to_json(self) -> str:
+        return msgspec.json.format(msgspec.json.encode(self), indent=2).decode()

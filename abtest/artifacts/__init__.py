@@ -1,0 +1,1 @@
+"""Resolve, inspect, hash and derive checkpoints."""

@@ -1,0 +1,143 @@
+"""The commands. Each is one call into the API."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+import typer
+
+from abtest import api
+from abtest.cli.display import display
+from abtest.errors import AbtestError, InputError
+from abtest.text import json_line, printable
+from abtest.version import __version__
+
+if TYPE_CHECKING:
+    from abtest.analysis.summary import Summary
+
+GATE_FAILED = 3
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Experiment = Annotated[Path, typer.Argument(metavar="EXP.yaml", help="The experiment file.")]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder or MLflow id.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Gate = Annotated[
+    bool,
+    typer.Option("--gate", help="Exit with 3 unless every arm is shown to be within the margin, or better."),
+]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"abtest {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def abtest(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find out whether quantization, runtime, prompt or load breaks DeepSeek-V4 tool calls."""
+
+
+@app.command()
+def init(target: Annotated[Path, typer.Argument(help="A folder, or a .yaml file.")] = Path()) -> None:
+    """Write a starting experiment."""
+    experiment = api.init(target)
+    print(f"Wrote {experiment} and its requests. Next: abtest run {experiment}")
+
+
+@app.command()
+def plan(experiment: Experiment, json: AsJson = False) -> None:
+    """Say what differs between arms, what they need and what can be detected. Needs no GPU or weights."""
+    from abtest.reporting.plan import render_plan
+
+    with display() as progress:
+        found = api.plan(experiment, progress=progress)
+    print(_json(found) if json else printable(render_plan(found)))
+    if unfit := [name for name, arm in found.arms.items() if arm.problems]:
+        raise InputError(f"{experiment}: as asked, these arms cannot load: {', '.join(unfit)}")
+
+
+@app.command()
+def lock(experiment: Experiment, json: AsJson = False) -> None:
+    """Pin the experiment, and write EXP.lock beside it."""
+    with display() as progress:
+        path = api.lock(experiment, progress=progress)
+    print(_json({"lock": str(path)}) if json else f"Wrote {path}")
+
+
+@app.command()
+def run(
+    experiment: Experiment,
+    out: Annotated[
+        Path | None, typer.Option(help="A new folder, or the folder or MLflow id of a run to resume.")
+    ] = None,
+    address: Annotated[str | None, typer.Option(help="A Ray cluster that this machine is part of.")] = None,
+    gate: Gate = False,
+    json: AsJson = False,
+) -> None:
+    """Lock, launch, collect, judge, compare and publish."""
+    with display() as progress:
+        summary = api.run(experiment, out=out, address=address, progress=progress)
+    _print_summary(summary, json)
+    if not summary.finished:
+        failed = [f"{name}: {arm.cause}" for name, arm in summary.arms.items() if arm.cause]
+        raise AbtestError(
+            "\n  ".join(["the run could not finish", *failed, f"To go on with it, add --out {summary.folder}"])
+        )
+    _apply_gate(summary, gate)
+
+
+@app.command()
+def report(run: Run, gate: Gate = False, json: AsJson = False) -> None:
+    """Judge and compare again from a run's records, and publish."""
+    with display() as progress:
+        summary = api.report(run, progress=progress)
+    _print_summary(summary, json)
+    _apply_gate(summary, gate)
+
+
+@app.command()
+def judge(
+    file: Annotated[Path, typer.Argument(help="JSONL with raw and tools on each line.")], json: AsJson = False
+) -> None:
+    """Judge completions captured elsewhere."""
+    counts: Counter[str] = Counter()
+    for id, judgment in api.judge(file):
+        counts[judgment.finding or "valid"] += 1
+        if json:
+            line = {"id": id, "valid": judgment.valid, "finding": judgment.finding}
+            print(json_line(line | {"calls": judgment.calls, "findings": judgment.faults}))
+        elif not judgment.valid:
+            faults = (f"{f.finding} at {f.offset}" + (f" ({f.detail})" if f.detail else "") for f in judgment.faults)
+            print(printable(f"{id}: {', '.join(faults)}"))
+    if not json:
+        valid = counts.pop("valid", 0)
+        findings = "".join(f"\n  {finding} {count}" for finding, count in counts.most_common())
+        print(f"{valid} of {valid + counts.total()} valid{findings}")
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.format(json_line(value), indent=2)
+
+
+def _print_summary(summary: "Summary", json: bool) -> None:
+    from abtest.reporting.terminal import render_summary
+
+    print(_json(summary) if json else printable(render_summary(summary)))
+
+
+def _apply_gate(summary: "Summary", gate: bool) -> None:
+    if gate and not summary.passes_gate:
+        held = [found.arm for found in summary.comparisons if not found.passes_gate]
+        held += [name for name, arm in summary.arms.items() if arm.status != "ok"]
+        reason = (
+            f"not shown to be within the margin: {', '.join(dict.fromkeys(held))}" if held else "nothing is compared"
+        )
+        typer.echo(f"gate failed: {reason}", err=True)
+        raise typer.Exit(GATE_FAILED)

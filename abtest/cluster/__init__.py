@@ -1,0 +1,1 @@
+"""Ray: place arms, drive them, submit jobs."""

@@ -1,0 +1,115 @@
+"""Join a Ray cluster, or start a private one that contacts nothing outside the machine."""
+
+import logging
+import os
+import secrets
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from abtest.environments.cache import cache_folder
+from abtest.errors import AbtestError, InputError
+from abtest.files import write_atomically
+
+PACKAGE = Path(__file__).parents[1]
+
+# Trials travel in small batches, so the object store can be small.
+_OBJECT_STORE_BYTES = 256 * 2**20
+
+
+def silent_environment() -> dict[str, str]:
+    """For every process of a Ray cluster that lives on one machine."""
+    # Ray asks cloud metadata addresses where it runs, usage stats or not, unless this file is in its home.
+    home = cache_folder("ray-home")
+    home.chmod(0o700)
+    with FileLock(home / "setup.lock"):
+        for name, content in (("ray_bootstrap_config.yaml", "{}"), (".ray/auth_token", secrets.token_hex(32))):
+            if not (home / name).exists():
+                write_atomically(home / name, content.encode())
+    return {
+        "HOME": str(home),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # Despite its name, this keeps a node on loopback on Linux too.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[dict[str, str]]:
+    """Gives the variables that our code needs on the nodes. A program that has called ray.init keeps its cluster."""
+    if sys.platform != "linux":
+        raise InputError("engines run only on Linux\n  Use an endpoint, or `abtest submit`.")
+    import ray
+    from ray._private import ray_constants
+
+    variables = {name: os.environ[name] for name in ["HF_TOKEN"] if name in os.environ}
+    if address is None and ray.is_initialized():
+        yield variables
+        return
+    # Under `uv run`, Ray would upload the working directory and build a second environment from it.
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+    could_join = ray_constants.ENABLE_RAY_CLUSTER
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    try:
+        if address is None:
+            variables["HOME"] = str(Path.home())  # where the caches are
+            ray_constants.ENABLE_RAY_CLUSTER = False  # already read from the environment, on import
+            _start_embedded()
+        else:
+            _join(address)
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler prints a crash report
+        yield variables
+    finally:
+        ray.shutdown()
+        ray_constants.ENABLE_RAY_CLUSTER = could_join
+
+
+def _start_embedded() -> None:
+    import ray
+
+    with _environment(silent_environment()):
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+        )
+
+
+def _join(address: str) -> None:
+    import ray
+
+    if "://" in address:
+        raise InputError(
+            "run --address takes HOST:PORT or auto, on a node of the cluster\n"
+            "  From any other machine, use `abtest submit --address http://HOST:8265`."
+        )
+    in_a_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ  # which has shipped abtest already
+    try:
+        ray.init(
+            address=address,
+            runtime_env=None if in_a_job else {"py_modules": [str(PACKAGE)], "excludes": ["__pycache__"]},
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+        )
+    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        reason = str(error).partition("\n")[0]
+        raise AbtestError(f"cannot join the Ray cluster at {address}: {reason}") from None

@@ -1,0 +1,1 @@
+"""Hold a load against one server and turn replies into trials."""

@@ -1,0 +1,45 @@
+"""What a server is asked before its trials."""
+
+import msgspec
+
+from abtest.collect.capture import Asker, Question
+from abtest.collect.client import FAILURES, Client
+from abtest.errors import InputError
+from abtest.runtimes.wire import BadReplyError, SamplingValues
+
+
+class Model(msgspec.Struct):
+    id: str
+    max_model_len: int | None = None
+    owned_by: str | None = None
+
+
+class _Models(msgspec.Struct):
+    data: list[Model]
+
+
+async def served_model(client: Client, wanted: str | None) -> Model:
+    try:
+        models = msgspec.json.decode(await client.control("GET", f"{client.api}/models"), type=_Models).data
+    except ValueError as error:
+        raise BadReplyError(f"unreadable list of models: {error}") from None
+    matching = [model for model in models if wanted in (None, model.id)]
+    if len(matching) != 1:
+        names = ", ".join(model.id for model in models[:10]) or "no model"
+        raise InputError(f"{client.api} serves {names}\n  Name one of them as the arm's served_model.")
+    return matching[0]
+
+
+async def honours_seeds(asker: Asker, question: Question, sampling: SamplingValues) -> bool | None:
+    """None if it cannot be told: the server failed, or says the same whatever the seed."""
+    if not asker.takes_seeds:
+        return False
+    # Hot, so that two samples agree only through their seed. The first also warms the cache for the other two.
+    hot = SamplingValues(max_tokens=min(8, sampling.max_tokens), temperature=2.0)
+    try:
+        other, first, again = [await asker.ask(question, hot, seed) for seed in (1, 2, 2)]
+    except FAILURES:
+        return None
+    if first.text != again.text:
+        return False
+    return True if first.text != other.text else None

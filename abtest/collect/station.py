@@ -1,0 +1,167 @@
+"""A station sits beside one server: it starts it, observes it and sends it the load.
+
+Its caller may be on another node, so all methods are coroutines over values that pickle.
+"""
+
+import asyncio
+import contextlib
+import platform
+from dataclasses import dataclass, field
+
+from abtest.collect.capture import Asker, Question
+from abtest.collect.client import FAILURES, Client, HttpError, describe
+from abtest.collect.collector import Collector, Job, ServerDownError
+from abtest.collect.launch import EngineProcess, Launch, free_port
+from abtest.collect.probes import honours_seeds, served_model
+from abtest.environments import hardware
+from abtest.errors import InputError
+from abtest.locking.lock import ArmPin
+from abtest.locking.observed import Observed
+from abtest.locking.prompts import check_context
+from abtest.records.trial import Trial
+from abtest.runtimes.engines import ENGINES
+from abtest.secrets import scrub
+
+_BATCH_SECONDS = 0.2
+_EXIT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Posting:
+    """Which arm a station works for."""
+
+    arm: str
+    pin: ArmPin
+    server: int
+    questions: list[Question]
+    seed: int
+    request_timeout: float
+    api_key: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Batch:
+    trials: list[Trial]
+    done: bool
+    failure: str | None = None
+    """Why the server can take no more."""
+    notes: tuple[str, ...] = ()
+
+
+class Station:
+    def __init__(self, posting: Posting) -> None:
+        self._posting, self._pin = posting, posting.pin
+        self._engine = ENGINES[posting.pin.runtime.engine]
+        self._secrets = [posting.api_key] if posting.api_key else []
+        self._launch: Launch | None = None
+        self._process: EngineProcess | None = None
+        self._client: Client | None = None
+        self._collecting: asyncio.Task[None] | None = None
+        self._trials: list[Trial] = []
+
+    async def node_name(self) -> str:
+        return platform.node()
+
+    async def spare_port(self) -> int:
+        return free_port()
+
+    async def start(self, launch: Launch) -> list[str]:
+        """Returns the command at once. `is_ready` tells when the server has loaded."""
+        self._launch, self._process = launch, EngineProcess(self._engine, launch)
+        self._secrets += self._process.secrets
+        return self._process.command
+
+    async def is_ready(self) -> bool:
+        if self._process is None:
+            return True
+        await self.check_process()
+        with contextlib.suppress(*FAILURES):
+            # The socket is bound before the model loads, so a request may hang until then.
+            async with asyncio.timeout(3):
+                await self._http.control("GET", self._http.root + self._engine.ready_route)
+                return True
+        return False
+
+    async def check_process(self) -> None:
+        if self._process and (cause := self._process.why_ended()):
+            raise ServerDownError(cause)
+
+    async def observe(self) -> Observed:
+        """Also makes sure that the server can take this arm's trials."""
+        posting, launch = self._posting, self._launch
+        try:
+            model = await served_model(self._http, launch.served_name if launch else self._pin.served_model)
+        except FAILURES as failure:
+            reason = scrub(f"{self._http.api}/models: {describe(failure)}", self._secrets)
+            if isinstance(failure, HttpError) and failure.status in (401, 403):
+                raise InputError(f"{reason}\n  Name the variable that holds a valid key as api_key_env.") from None
+            raise ServerDownError(reason) from None
+        lengths = {question.case: question.prompt.length for question in posting.questions}
+        check_context(lengths, self._pin.sampling.max_tokens, model.max_model_len)
+        takes_seeds = launch is None or self._engine.takes_seeds(on_cpu=not launch.gpus)
+        asker = Asker(self._http, model.id, takes_seeds, posting.request_timeout)
+        self._collector = Collector(
+            posting.arm,
+            posting.server,
+            asker,
+            posting.questions,
+            self._pin.sampling,
+            posting.seed,
+            self._secrets,
+            self._check_alive,
+            self._trials.append,
+        )
+        info = await self._http.optional_json(self._engine.info_route)
+        version = info.get("version") or (await self._http.optional_json("/version")).get("version")
+        return Observed(
+            hardware=await asyncio.to_thread(hardware.describe, launch.gpus // launch.nodes) if launch else None,
+            version=None if version is None else str(version),
+            packages=launch.prepared.unpinned_packages if launch else {},
+            choices=self._engine.choices(info) | (self._process.choices if self._process else {}),
+            honours_seeds=await honours_seeds(asker, posting.questions[0], self._pin.sampling),
+        )
+
+    async def begin(self, job: Job) -> None:
+        self._collecting = asyncio.create_task(self._collector.collect(job))
+
+    async def take(self) -> Batch:
+        """The trials that have ended since the last call."""
+        assert self._collecting is not None
+        done, _ = await asyncio.wait([self._collecting], timeout=_BATCH_SECONDS)
+        trials, self._trials[:] = self._trials[:], []
+        failure = self._collecting.exception() if done else None
+        if failure and not isinstance(failure, ServerDownError):
+            raise failure
+        slowed = ("answered HTTP 429, so it held less than the set load at times",) if self._http.rate_limited else ()
+        return Batch(trials, bool(done), str(failure) if failure else None, slowed)
+
+    async def new_log(self) -> str:
+        return self._process.new_log() if self._process else ""
+
+    async def stop(self) -> str:
+        """Requests still in flight are dropped, to be sent again by a later run. Returns the rest of the log."""
+        if self._collecting:
+            self._collecting.cancel()
+            await asyncio.gather(self._collecting, return_exceptions=True)
+        if self._client:
+            await self._client.close()
+        process, self._process = self._process, None
+        return await asyncio.to_thread(process.stop) if process else ""
+
+    @property
+    def _http(self) -> Client:
+        if self._client is None:
+            url = f"http://127.0.0.1:{self._process.port}/v1" if self._process else str(self._pin.endpoint)
+            self._client = Client(url, self._posting.api_key)
+        return self._client
+
+    async def _check_alive(self) -> None:
+        url = self._http.root + self._engine.ready_route if self._process else f"{self._http.api}/models"
+        try:
+            await self._http.control("GET", url)
+        except FAILURES as failure:
+            # A dying server's log says more than a refused connection does.
+            for _ in range(_EXIT_SECONDS * 10 if self._process else 0):
+                await self.check_process()
+                await asyncio.sleep(0.1)
+            raise ServerDownError(scrub(f"it stopped answering: {describe(failure)}", self._secrets)) from None

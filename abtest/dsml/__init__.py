@@ -1,0 +1,1 @@
+"""The format: render a prompt, scan a completion, judge it."""

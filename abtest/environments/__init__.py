@@ -1,0 +1,1 @@
+"""Pinned Python environments, and guarded processes inside them."""

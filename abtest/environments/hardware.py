@@ -1,0 +1,36 @@
+"""What a server runs on."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import msgspec
+
+
+class Hardware(msgspec.Struct, frozen=True, omit_defaults=True):
+    model: str
+    gpus: int = 0
+    driver: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.gpus}×{self.model}" if self.gpus else f"CPU ({self.model})"
+
+
+def describe(gpus: int) -> Hardware:
+    """Of the GPUs that Ray gave this process, or of the CPU."""
+    if not gpus:
+        name = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+        return Hardware(name[1] if name else platform.machine())
+    if not shutil.which("nvidia-smi"):
+        return Hardware("unidentified GPU", gpus)
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        query.append(f"--id={visible}")
+    result = subprocess.run(query, capture_output=True, text=True, check=False)
+    cards = [line.rpartition(", ") for line in result.stdout.splitlines()]
+    if result.returncode or not cards:
+        return Hardware("unidentified GPU", gpus)
+    return Hardware(" + ".join(sorted({card[0] for card in cards})), gpus, cards[0][2])

@@ -1,0 +1,103 @@
+"""Resolve and install Python environments with uv, once for each node."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from abtest.environments.cache import cache_folder, digest
+from abtest.errors import AbtestError, InputError
+from abtest.files import write_atomically
+from abtest.secrets import scrub
+
+Packages = dict[str, str]
+"""Names and exact versions."""
+
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+_LIST_PACKAGES = (
+    "import importlib.metadata as m, json;"
+    "print(json.dumps({d.metadata['Name']: d.version for d in reversed(list(m.distributions())) if d.name}))"
+)
+
+
+class Requirements(msgspec.Struct, frozen=True):
+    wanted: tuple[str, ...]
+    left_out: tuple[str, ...] = ()
+    """Dependencies to skip, along with whatever only they need."""
+
+
+def resolve(requirements: Requirements) -> Packages:
+    """The versions for a Linux node. Remembered, so that later runs use one build and need no index."""
+    machine = "aarch64" if sys.platform == "linux" and platform.machine() == "aarch64" else "x86_64"
+    remembered = cache_folder("resolutions") / f"{digest([requirements, PYTHON, machine])}.json"
+    if not remembered.exists():
+        target = ["--python-version", PYTHON, "--python-platform", f"{machine}-manylinux_2_39"]
+        listing = _uv_pip(
+            ["compile", "-", "--no-header", "--no-annotate", "--python", sys.executable, *target],
+            requirements,
+            {},
+            InputError,
+        )
+        pins = (line.split("==") for line in listing.split() if "==" in line)
+        write_atomically(remembered, msgspec.json.encode(dict(pins)))
+    return msgspec.json.decode(remembered.read_bytes(), type=Packages)
+
+
+def install(requirements: Requirements, pins: Packages) -> Path:
+    """The interpreter of an environment that holds the requirements at their pinned versions."""
+    folder = cache_folder("environments") / digest([requirements, pins, PYTHON])[:16]
+    python, complete = folder / "bin" / "python", folder / "complete"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (complete.exists() and python.exists()):
+            shutil.rmtree(folder, ignore_errors=True)
+            _uv(["venv", "--python", sys.executable, str(folder)], "", AbtestError)
+            _uv_pip(["install", "--python", str(python), "-r", "-"], requirements, pins, AbtestError)
+            complete.touch()
+    return python
+
+
+def installed_packages(python: Path) -> Packages:
+    try:
+        listing = subprocess.run([python, "-I", "-c", _LIST_PACKAGES], capture_output=True, check=True).stdout
+        found = msgspec.json.decode(listing, type=Packages)
+    except (OSError, subprocess.CalledProcessError, msgspec.DecodeError):
+        raise InputError(f"{python} is not a working Python interpreter on {platform.node()}") from None
+    return dict(sorted((str(canonicalize_name(name)), version) for name, version in found.items()))
+
+
+def _uv_pip(
+    arguments: Sequence[str], requirements: Requirements, pins: Mapping[str, str], error: type[AbtestError]
+) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        constraints, excludes = Path(folder, "constraints.txt"), Path(folder, "excludes.txt")
+        constraints.write_text("\n".join(f"{name}=={version}" for name, version in pins.items()))
+        excludes.write_text("\n".join(requirements.left_out))
+        files = ["--constraints", str(constraints), "--excludes", str(excludes)]
+        return _uv(["pip", *arguments, *files], "\n".join(requirements.wanted), error)
+
+
+def _uv(arguments: Sequence[str], wanted: str, error: type[AbtestError]) -> str:
+    # Run from the cache, so that no project in the user's working directory lends uv its settings.
+    result = subprocess.run(
+        [find_uv_bin(), *arguments],
+        input=wanted,
+        capture_output=True,
+        text=True,
+        cwd=cache_folder("environments"),
+        env=os.environ | {"NO_COLOR": "1"},
+        check=False,
+    )
+    if result.returncode:
+        reason = "\n  ".join(scrub(result.stderr).strip().splitlines()[-8:])
+        raise error(f"cannot install {wanted.split()[0] if wanted else 'an environment'}\n  {reason}")
+    return result.stdout

@@ -1,0 +1,1 @@
+"""Pin an experiment, and refuse confounds."""

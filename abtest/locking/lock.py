@@ -1,0 +1,157 @@
+"""The lock: everything that an experiment resolves to, with hashes."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from abtest.artifacts.checkpoint import is_weights
+from abtest.artifacts.lineage import Lineage
+from abtest.dsml.scan import Dialect
+from abtest.environments.install import Packages
+from abtest.errors import InputError
+from abtest.files import MAX_JSON_CHARACTERS, read_text, write_atomically
+from abtest.runtimes.wire import SamplingValues
+from abtest.spec.arm import Capture
+
+FORMAT = 1
+
+
+class Pin(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class ArtifactPin(Pin, frozen=True, kw_only=True):
+    source: str
+    revision: str | None = None
+    quantize: str | None = None
+    formats: dict[str, str] = {}
+    weight_bytes: int = 0
+    files: dict[str, str] = {}
+    """The sha256 of each file that is served."""
+    source_files: dict[str, str] = {}
+    """The same for the source of a derived artifact."""
+    tokenizer: str
+    """A hash of the tokenizer's effect, which does not depend on how its file is written."""
+    encoding_files: str | None = None
+    """The same for the code under encoding/."""
+    marker_token: int | None = None
+    eos_token_ids: list[int] = []
+    config: dict[str, Any] = {}
+    generation_config: dict[str, Any] = {}
+
+    @property
+    def source_weights(self) -> list[str]:
+        """The hashes of the weight files that it is, or is derived from."""
+        return sorted(sha256 for name, sha256 in (self.source_files or self.files).items() if is_weights(name))
+
+    @property
+    def tokenizer_file(self) -> str:
+        return (self.source_files or self.files)["tokenizer.json"]
+
+    @property
+    def label(self) -> str:
+        name = self.source.partition("@")[0] + "@" + self.revision[:12] if self.revision else self.source
+        return f"{name} as {self.quantize}" if self.quantize else name
+
+
+class RuntimePin(Pin, frozen=True, kw_only=True):
+    engine: str
+    version: str | None = None
+    python: str | None = None
+    gpus: int | None = None
+    gpu_type: str | None = None
+    nodes: int = 1
+    flags: dict[str, Any] = {}
+    env: dict[str, str] = {}
+    artifact_flags: dict[str, Any] = {}
+    """What the artifact's format needs in order to load. It is part of the artifact, and no confound."""
+    artifact_env: dict[str, str] = {}
+
+    @property
+    def environment(self) -> str:
+        """Its key in the lock's `environments`."""
+        return self.python or f"{self.engine}=={self.version}"
+
+
+class EncodingPin(Pin, frozen=True, kw_only=True):
+    name: str
+    encoder: str
+    thinking: bool
+    effort: str | None = None
+    special_tokens: str
+
+    @property
+    def dialect(self) -> Dialect:
+        return "v4.1" if self.name == "deepseek-v4.1" else "v4"
+
+
+class ArmPin(Pin, frozen=True, kw_only=True):
+    endpoint: str | None = None
+    served_model: str | None = None
+    artifact: ArtifactPin
+    lineage: Lineage | None = None
+    """Against the baseline's artifact."""
+    runtime: RuntimePin
+    encoding: EncodingPin
+    sampling: SamplingValues
+    capture: Capture
+    launches: int = 1
+    replicas: int = 1
+    prompts: dict[str, str]
+    """The hash of each case's prompt ids."""
+
+
+class LoadPin(Pin, frozen=True, kw_only=True):
+    concurrency: int
+    trials: int
+    independent_after: int
+
+
+class Lock(Pin, frozen=True, kw_only=True):
+    format: int
+    name: str
+    vary: list[str]
+    margin: float
+    seed: int
+    """With the cases, it fixes every trial's case and seed."""
+    loads: dict[str, LoadPin]
+    arms: dict[str, ArmPin]
+    cases: dict[str, str]
+    """The hash of each case's conversation, tools and expectation."""
+    environments: dict[str, Packages] = {}
+
+    @property
+    def baseline(self) -> str:
+        return next(iter(self.arms))
+
+    @property
+    def candidates(self) -> list[str]:
+        return list(self.arms)[1:]
+
+    @property
+    def comparisons(self) -> int:
+        return len(self.candidates) * len(self.loads)
+
+    def write(self, path: Path) -> None:
+        write_atomically(path, msgspec.json.format(msgspec.json.encode(self), indent=2) + b"\n")
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def read_versioned(path: Path, newest: int) -> str:
+    """The text of a JSON file with a `format` field, if this release can read that format."""
+    text = read_text(path, MAX_JSON_CHARACTERS)
+    version = msgspec.json.decode(text, type=_Versioned).format
+    if version > newest:
+        raise InputError(f"{path} has format {version}, and this abtest reads up to {newest}\n  Upgrade abtest.")
+    return text
+
+
+def read_lock(path: Path) -> Lock:
+    try:
+        return msgspec.json.decode(read_versioned(path, FORMAT), type=Lock)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{path}: not a lock: {error}") from None

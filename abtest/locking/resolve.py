@@ -1,0 +1,158 @@
+"""Resolve an experiment to its lock."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from abtest.artifacts import lineage
+from abtest.dsml.prompt import Prompt
+from abtest.dsml.render import ENCODER
+from abtest.environments.cache import digest
+from abtest.environments.install import Packages
+from abtest.errors import RefusedError
+from abtest.locking.artifact import Source
+from abtest.locking.differences import differences, listed
+from abtest.locking.lock import FORMAT, ArmPin, ArtifactPin, EncodingPin, LoadPin, Lock
+from abtest.locking.prompts import check_context, context_of, pin_sampling, render_cases, room_for_reply
+from abtest.locking.runtime import pin_packages, pin_runtime
+from abtest.progress import Progress
+from abtest.spec.file import ExperimentFile
+from abtest.workloads.assemble import assemble
+from abtest.workloads.case import Case
+
+
+@dataclass(frozen=True)
+class Resolved:
+    file: ExperimentFile
+    lock: Lock
+    cases: list[Case]
+    prompts: dict[str, list[Prompt]]
+    """For each arm, in the order of the cases."""
+    sources: dict[str, Source]
+
+
+def resolve(file: ExperimentFile, earlier: Lock | None, progress: Progress) -> Resolved:
+    """Everything that needs no weight download and no package index. `complete` adds the rest.
+
+    An `earlier` lock keeps its commits, however the branches have moved since.
+    """
+    experiment = file.experiment
+    cases = assemble(file)
+    sources = _sources(file, earlier, progress)
+    artifacts: dict[str, ArtifactPin] = {}
+    prompts: dict[str, list[Prompt]] = {}
+    rendered: dict[object, list[Prompt]] = {}
+    for name, arm in experiment.arms.items():
+        with file.blame("arms", name, "artifact"):
+            artifacts[name] = sources[name].pin(arm.artifact.quantize, served=not arm.endpoint)
+        key = (artifacts[name].tokenizer_file, artifacts[name].encoding_files, arm.encoding)
+        if key not in rendered:
+            with file.blame("arms", name, "encoding"):
+                rendered[key] = render_cases(cases, arm.encoding, sources[name])
+        prompts[name] = rendered[key]
+
+    # One default for all arms, or a longer prompt in one would become a sampling confound.
+    room = min(room_for_reply(arm, artifacts[name], prompts[name]) for name, arm in experiment.arms.items())
+    arms = {name: _pin_arm(file, name, sources, artifacts, cases, prompts[name], room) for name in experiment.arms}
+    lock = Lock(
+        format=FORMAT,
+        name=experiment.name,
+        vary=experiment.vary,
+        margin=experiment.margin,
+        seed=experiment.seed,
+        loads={
+            load.label: LoadPin(
+                concurrency=load.concurrency,
+                trials=load.trials or experiment.trials,
+                independent_after=load.independent_after or load.concurrency,
+            )
+            for load in experiment.load
+        },
+        arms=arms,
+        cases={case.id: digest([case.messages, case.tools, case.expect]) for case in cases},
+    )
+    return Resolved(file, lock, cases, prompts, sources)
+
+
+def complete(resolved: Resolved, earlier: Lock | None, progress: Progress) -> Resolved:
+    """Add the hashes of derived artifacts and each engine's packages. An `earlier` lock keeps its packages."""
+    file, arms = resolved.file, dict(resolved.lock.arms)
+    environments: dict[str, Packages] = {}
+    for name, arm in arms.items():
+        if arm.artifact.quantize:
+            progress.say(f"{name}: preparing {arm.artifact.label}")
+            with file.blame("arms", name, "artifact"):
+                arms[name] = msgspec.structs.replace(arm, artifact=resolved.sources[name].derived(arm.artifact))
+        key = arm.runtime.environment
+        if earlier and key in earlier.environments:
+            environments[key] = earlier.environments[key]
+        elif not arm.endpoint and key not in environments:
+            progress.say(f"pinning the packages of {key}")
+            with file.blame("arms", name, "runtime"):
+                environments[key] = pin_packages(arm.runtime, file.folder)
+    lock = msgspec.structs.replace(resolved.lock, arms=arms, environments=environments)
+    return Resolved(file, lock, resolved.cases, resolved.prompts, resolved.sources)
+
+
+def refuse_drift(locked: Lock, now: Lock, what: str, way_out: str) -> None:
+    drift = [difference.describe("in the lock", "now") for difference in differences(locked, now)]
+    for order in ("arms", "loads", "cases"):
+        before, after = list(getattr(locked, order)), list(getattr(now, order))
+        if before != after and sorted(before) == sorted(after):
+            drift.append(f"{order}: their order has changed")
+    if drift:
+        raise RefusedError(f"the experiment no longer matches {what}{listed(drift)}\n  {way_out}")
+
+
+def _sources(file: ExperimentFile, earlier: Lock | None, progress: Progress) -> dict[str, Source]:
+    commits = {arm.artifact.source: arm.artifact.revision for arm in earlier.arms.values()} if earlier else {}
+    opened: dict[str, Source] = {}
+    for name, arm in file.experiment.arms.items():
+        if (source := arm.artifact.source) not in opened:
+            progress.say(f"reading {source}")
+            with file.blame("arms", name, "artifact"):
+                opened[source] = Source(source, file.folder, commits.get(source))
+    return {name: opened[arm.artifact.source] for name, arm in file.experiment.arms.items()}
+
+
+def _pin_arm(
+    file: ExperimentFile,
+    name: str,
+    sources: dict[str, Source],
+    artifacts: dict[str, ArtifactPin],
+    cases: list[Case],
+    prompts: list[Prompt],
+    room: int,
+) -> ArmPin:
+    arm, artifact = file.experiment.arms[name], artifacts[name]
+    with file.blame("arms", name, "sampling", "max_tokens"):
+        sampling = pin_sampling(arm, artifact, room)
+        lengths = {case.id: prompt.length for case, prompt in zip(cases, prompts, strict=True)}
+        check_context(lengths, sampling.max_tokens, context_of(arm, artifact))
+    return ArmPin(
+        endpoint=arm.endpoint,
+        served_model=arm.served_model,
+        artifact=artifact,
+        lineage=_lineage(file, name, sources, artifacts),
+        runtime=pin_runtime(file, name, artifact),
+        encoding=EncodingPin(encoder=ENCODER, **arm.encoding.model_dump()),
+        sampling=sampling,
+        capture=arm.capture,
+        launches=arm.launches,
+        replicas=arm.replicas,
+        prompts={case.id: prompt.hash for case, prompt in zip(cases, prompts, strict=True)},
+    )
+
+
+def _lineage(
+    file: ExperimentFile, name: str, sources: dict[str, Source], artifacts: dict[str, ArtifactPin]
+) -> lineage.Lineage | None:
+    arms = file.experiment.arms
+    baseline = next(iter(arms))
+    if name == baseline or arms[name].endpoint or arms[baseline].endpoint:
+        return None
+    if artifacts[name].source_weights == artifacts[baseline].source_weights:
+        return lineage.Lineage("same", "both come from the same weight files")
+    one, other = sources[baseline], sources[name]
+    with file.blame("arms", name, "artifact"):
+        return lineage.compare(one.checkpoint, one.tensors, other.checkpoint, other.tensors)

@@ -1,0 +1,71 @@
+"""Pin a runtime."""
+
+import os
+import shutil
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from abtest.environments.install import Packages, installed_packages, resolve
+from abtest.errors import InputError
+from abtest.locking.lock import ArtifactPin, RuntimePin
+from abtest.runtimes.engines import ENGINES
+from abtest.secrets import redacted
+from abtest.spec.arm import Arm
+from abtest.spec.file import ExperimentFile
+
+_OWNED_ENV = {"CUDA_VISIBLE_DEVICES"}
+
+
+def pin_runtime(file: ExperimentFile, name: str, artifact: ArtifactPin) -> RuntimePin:
+    arm: Arm = file.experiment.arms[name]
+    runtime, engine = arm.runtime, ENGINES[arm.runtime.engine]
+    if arm.endpoint:
+        return RuntimePin(engine=engine.name)
+    for flag in runtime.flags:
+        with file.blame("arms", name, "runtime", "flags", flag):
+            engine.refuse_owned(flag)
+    for variable in runtime.env.keys() & (engine.owned_env | _OWNED_ENV):
+        place = file.at("arms", name, "runtime", "env", variable)
+        raise InputError(f"{place}: abtest sets {variable} itself, so an experiment may not")
+    version = runtime.version or (None if runtime.python else engine.default_version)
+    with file.blame("arms", name, "runtime", "version"):
+        version = version and _checked_version(version, engine.name)
+    needs = engine.needs(artifact.config, artifact.formats)
+    return RuntimePin(
+        engine=engine.name,
+        version=version,
+        python=runtime.python,
+        gpus=1 if runtime.gpus is None and runtime.gpu_type else runtime.gpus,
+        gpu_type=runtime.gpu_type,
+        nodes=runtime.nodes,
+        flags=redacted(runtime.flags),
+        env=redacted(runtime.env),
+        artifact_flags=needs.flags,
+        artifact_env=needs.env,
+    )
+
+
+def _checked_version(text: str, engine: str) -> str:
+    try:
+        version = Version(text)
+    except InvalidVersion:
+        raise InputError(f'"{text}" is not a version') from None
+    if version < Version(ENGINES[engine].oldest_version):
+        raise InputError(f"abtest supports {engine} from {ENGINES[engine].oldest_version} on, not {text}")
+    return f"{version}.0" if str(version).count(".") == 1 else str(version)
+
+
+def interpreter(python: str, base: Path) -> Path:
+    """A bare name is looked up on PATH, and any other path is relative to `base`."""
+    if os.sep not in python:
+        return Path(shutil.which(python) or python)
+    return base / Path(python).expanduser()
+
+
+def pin_packages(runtime: RuntimePin, base: Path) -> Packages:
+    """Empty for an interpreter that only the nodes have. Each server then records what it found."""
+    if runtime.python:
+        python = interpreter(runtime.python, base)
+        return installed_packages(python) if python.exists() else {}
+    return resolve(ENGINES[runtime.engine].requirements(str(runtime.version), on_cpu=False))

@@ -1,0 +1,79 @@
+"""A run folder, for reading. docs/run-format.md describes its files."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from abtest.dsml.prompt import Prompt, pack
+from abtest.errors import InputError
+from abtest.locking.lock import Lock, read_lock, read_versioned
+from abtest.records.lines import read_lines
+from abtest.records.trial import Server, Trial
+from abtest.workloads.case import Case
+
+FORMAT = 1
+
+MANIFEST = "run.json"
+LOCK = "experiment.lock"
+CASES = "cases.jsonl"
+PROMPTS = "prompts.jsonl"
+TRIALS = "trials.jsonl"
+SERVERS = "servers.jsonl"
+SUMMARY = "summary.json"
+LOGS = "logs"
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    format: int
+    id: str
+    abtest: str
+    created: float
+
+
+class StoredPrompt(msgspec.Struct, frozen=True):
+    hash: str
+    chunks: list[list[int] | int]
+    """A chunk's ids at its first use in the file. After that, its number in order of first use."""
+
+
+def holds_a_run(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        if not holds_a_run(path):
+            raise InputError(f"{path} is not a run folder: it has no {MANIFEST}")
+        self.path = path
+        try:
+            self.manifest = msgspec.json.decode(read_versioned(path / MANIFEST, FORMAT), type=Manifest)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise InputError(f"{path / MANIFEST}: {error}") from None
+        self.lock: Lock = read_lock(path / LOCK)
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        cases = list(read_lines(self.path / CASES, Case))
+        if [case.id for case in cases] != list(self.lock.cases):
+            raise InputError(f"{self.path / CASES}: these are not the cases that the run's lock names")
+        return cases
+
+    def trials(self) -> Iterator[Trial]:
+        return read_lines(self.path / TRIALS, Trial)
+
+    def servers(self) -> list[Server]:
+        return list({server.id: server for server in read_lines(self.path / SERVERS, Server)}.values())
+
+    def prompts(self) -> dict[str, Prompt]:
+        chunks: list[bytes] = []
+        prompts = {}
+        for stored in read_lines(self.path / PROMPTS, StoredPrompt):
+            own = []
+            for chunk in stored.chunks:
+                if isinstance(chunk, list):
+                    chunks.append(pack(chunk))
+                own.append(chunks[chunk if isinstance(chunk, int) else -1])
+            prompts[stored.hash] = Prompt(tuple(own), stored.hash)
+        return prompts

@@ -1,0 +1,72 @@
+"""Append-only JSONL that survives a crash in the middle of a write."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from abtest.errors import AbtestError, InputError
+
+Record = TypeVar("Record")
+
+_SYNC_SECONDS = 2.0
+
+
+def read_lines(path: Path, type: type[Record]) -> Iterator[Record]:
+    """A last line that was cut short was never stored, and is passed over."""
+    if not path.exists():
+        return
+    decode = msgspec.json.Decoder(type).decode
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                if line.strip():
+                    yield decode(line)
+            except (ValueError, RecursionError) as error:
+                if line.endswith(b"\n"):
+                    raise InputError(
+                        f"{path}:{number}: damaged record: {error}\n  Delete that line to go on without it."
+                    ) from None
+
+
+class Appender:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file = path.open("a+b", buffering=0)
+        self._encode = msgspec.json.Encoder().encode_lines
+        self._synced = time.monotonic()
+        self._mend_last_line()
+
+    def append(self, records: Iterable[object]) -> None:
+        remaining = memoryview(self._encode(records))
+        try:
+            while remaining:
+                remaining = remaining[self._file.write(remaining) :]
+            if time.monotonic() - self._synced > _SYNC_SECONDS:
+                os.fsync(self._file.fileno())
+                self._synced = time.monotonic()
+        except OSError as error:
+            self._mend_last_line()
+            raise AbtestError(f"cannot write {self._path}: {error.strerror}") from None
+
+    def close(self) -> None:
+        with self._file:
+            os.fsync(self._file.fileno())
+
+    def _mend_last_line(self) -> None:
+        """So that the next record starts a line, and the file holds just what `read_lines` reads."""
+        start, tail = self._file.seek(0, os.SEEK_END), b""
+        while start and b"\n" not in tail:
+            start = self._file.seek(max(0, start - max(len(tail), 2**16)))
+            tail = self._file.readall()
+        unfinished = tail.rpartition(b"\n")[2]
+        if not unfinished:
+            return
+        try:
+            msgspec.json.decode(unfinished)
+            self._file.write(b"\n")
+        except (ValueError, OSError):
+            self._file.truncate(start + len(tail) - len(unfinished))

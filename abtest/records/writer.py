@@ -1,0 +1,100 @@
+"""A run folder's one writer."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from uuid import uuid4
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from abtest.dsml.prompt import Prompt, unpack
+from abtest.errors import InputError
+from abtest.files import write_atomically
+from abtest.locking.resolve import Resolved
+from abtest.records import folder
+from abtest.records.folder import Manifest, RunFolder, StoredPrompt, holds_a_run
+from abtest.records.lines import Appender
+from abtest.records.trial import Server, Trial
+from abtest.version import __version__
+
+_WRITER_LOCK = ".writer"
+
+
+class RunWriter:
+    def __init__(self, run: RunFolder, trials: Appender, servers: Appender) -> None:
+        self.run = run
+        self._trials, self._servers = trials, servers
+
+    def add_trials(self, trials: Iterable[Trial]) -> None:
+        self._trials.append(trials)
+
+    def save_server(self, server: Server) -> None:
+        self._servers.append([server])
+
+    def log_path(self, server: Server) -> Path:
+        return self.run.path / folder.LOGS / f"{server.arm}-{server.id}.log"
+
+    def add_log(self, server: Server, text: str) -> None:
+        if text:
+            with self.log_path(server).open("a", encoding="utf-8") as log:
+                log.write(text)
+
+
+def check_usable(path: Path) -> None:
+    """Before any work is done for a folder that cannot take it."""
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file, not a folder")
+    if path.exists() and not holds_a_run(path) and not (path / _WRITER_LOCK).exists() and any(path.iterdir()):
+        raise InputError(f"{path} is not empty and holds no run\n  Give --out a new folder.")
+
+
+def _writer_lock(path: Path) -> FileLock:
+    return FileLock(path / _WRITER_LOCK, blocking=False, preserve_lock_file=True)
+
+
+def is_being_written(path: Path) -> bool:
+    try:
+        with _writer_lock(path):
+            return False
+    except Timeout:
+        return True
+
+
+@contextmanager
+def writing(path: Path, resolved: Resolved) -> Iterator[RunWriter]:
+    """Start a run in `path`, or go on with the one that is there."""
+    with ExitStack() as stack:
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            stack.enter_context(_writer_lock(path))
+        except Timeout:
+            raise InputError(f"another abtest is writing to {path}") from None
+        if not holds_a_run(path):
+            _create(path, resolved)
+        (path / folder.LOGS).mkdir(exist_ok=True)
+        trials, servers = (
+            stack.enter_context(closing(Appender(path / name))) for name in (folder.TRIALS, folder.SERVERS)
+        )
+        yield RunWriter(RunFolder(path), trials, servers)
+
+
+def _create(path: Path, resolved: Resolved) -> None:
+    resolved.lock.write(path / folder.LOCK)
+    prompts = {prompt.hash: prompt for arm in resolved.prompts.values() for prompt in arm}
+    for name, records in ((folder.CASES, resolved.cases), (folder.PROMPTS, _stored(prompts.values()))):
+        write_atomically(path / name, msgspec.json.Encoder().encode_lines(records))
+    # Last, because its presence says that the rest is there.
+    manifest = Manifest(folder.FORMAT, uuid4().hex, __version__, time.time())
+    write_atomically(path / folder.MANIFEST, msgspec.json.encode(manifest))
+
+
+def _stored(prompts: Iterable[Prompt]) -> Iterator[StoredPrompt]:
+    numbers: dict[bytes, int] = {}
+    for prompt in prompts:
+        chunks: list[list[int] | int] = []
+        for chunk in prompt.chunks:
+            chunks.append(numbers[chunk] if chunk in numbers else unpack(chunk))
+            numbers.setdefault(chunk, len(numbers))
+        yield StoredPrompt(prompt.hash, chunks)

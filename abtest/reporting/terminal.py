@@ -1,0 +1,76 @@
+"""The summary, for a terminal."""
+
+import textwrap
+from collections.abc import Iterator
+
+from abtest.analysis.answer import points
+from abtest.analysis.summary import Comparison, Result, Summary
+from abtest.text import paragraphs, table
+
+_LOG_LINES = 12
+
+
+def render_summary(summary: Summary) -> str:
+    return paragraphs(
+        [
+            "\n".join(summary.answer),
+            _results(summary) if summary.results else "",
+            "\n".join(line for found in summary.comparisons for line in _flips(found)),
+            "\n".join(line for result in summary.results for line in _servers(result)),
+            *(
+                f"The end of {name}'s log:\n"
+                + textwrap.indent("\n".join(arm.log_tail.splitlines()[-_LOG_LINES:]), "  ")
+                for name, arm in summary.arms.items()
+                if arm.log_tail
+            ),
+            "\n".join(f"- {note}" for note in summary.notes),
+            "\n".join(_whereabouts(summary)),
+        ]
+    )
+
+
+def _results(summary: Summary) -> str:
+    verdicts: dict[tuple[str, str], str] = {(found.arm, found.load): found.verdict for found in summary.comparisons}
+    baseline = next(iter(summary.arms))
+    rows = [["arm", "load", "valid", "well-formed", "grounded", "errors", "verdict", "top findings"]]
+    rows += [
+        [
+            result.arm,
+            result.load,
+            f"{_rate(result.valid, result):>6}  {result.valid}/{result.completions}",
+            _rate(result.well_formed, result),
+            _rate(result.grounded, result),
+            str(result.errors),
+            "baseline" if result.arm == baseline else verdicts.get((result.arm, result.load), "-"),
+            ", ".join(f"{finding} {count}" for finding, count in list(result.findings.items())[:3]),
+        ]
+        for result in summary.results
+    ]
+    return table(rows)
+
+
+def _rate(count: int, result: Result) -> str:
+    return f"{count / result.completions:.1%}" if result.completions else "-"
+
+
+def _flips(found: Comparison) -> Iterator[str]:
+    spread = found.cases
+    if found.only_baseline_valid or found.only_arm_valid:
+        yield (
+            f"{found.arm} at load {found.load}: {found.only_baseline_valid} pairs turned invalid and "
+            f"{found.only_arm_valid} valid. Cases: {spread.worse} worse, {spread.same} the same, {spread.better} better"
+            + "".join(f"; most of all {case.case} ({points(case.difference)} points)" for case in spread.largest[:1])
+        )
+
+
+def _servers(result: Result) -> Iterator[str]:
+    if len(result.servers) > 1:
+        shares = (f"{s.valid}/{s.trials - s.errors} (launch {s.launch}, replica {s.replica})" for s in result.servers)
+        yield f"{result.arm} at load {result.load}, valid by server: {', '.join(shares)}"
+
+
+def _whereabouts(summary: Summary) -> Iterator[str]:
+    if summary.folder:
+        yield f"Records: {summary.folder}"
+    if tracking := summary.mlflow:
+        yield f"MLflow:  run {tracking.run_id} at {tracking.link or tracking.uri}"

@@ -1,0 +1,1 @@
+"""What differs per engine: installation, command line and wire format."""

@@ -1,0 +1,1 @@
+"""What lets the stock vLLM wheel generate without a GPU."""

@@ -1,0 +1,121 @@
+"""What abtest needs from an engine. A new engine is a subclass, and a line in `engines.py`."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from abtest.environments.install import Requirements
+from abtest.errors import InputError
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where one process of a server runs."""
+
+    model_folder: Path
+    served_name: str
+    port: int
+    scratch: Path
+    """The process's working folder, which is removed after it."""
+    gpus: int
+    """Over all of the server's nodes. 0 is the CPU."""
+    nodes: int = 1
+    rank: int = 0
+    address: str = "127.0.0.1"
+    """This node's, as the server's other nodes reach it."""
+    leader: tuple[str, int] | None = None
+    """Where the nodes of a multi-node server meet."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    flags: dict[str, Any]
+    env: dict[str, str]
+
+    def __or__(self, other: "Settings") -> "Settings":
+        """`other` wins. Flags whose values are mappings merge."""
+        merged = {
+            name: self.flags[name] | value
+            for name, value in other.flags.items()
+            if isinstance(value, dict) and isinstance(self.flags.get(name), dict)
+        }
+        return Settings(self.flags | other.flags | merged, self.env | other.env)
+
+
+class Engine(ABC):
+    name: ClassVar[str]
+    default_version: ClassVar[str]
+    oldest_version: ClassVar[str]
+    owned_flags: ClassVar[frozenset[str]]
+    """They decide what is served and to whom, so only abtest sets them."""
+    owned_env: ClassVar[frozenset[str]]
+    env_prefixes: ClassVar[tuple[str, ...]]
+    """Variables that change the engine's behaviour. It gets them from the experiment, never from the shell."""
+    context_flag: ClassVar[str]
+    info_route: ClassVar[str]
+    ready_route: ClassVar[str]
+    reset_cache_route: ClassVar[str]
+    logged_choices: ClassVar[Mapping[str, re.Pattern[str]]]
+    """What the engine picks by itself and mentions only in its log."""
+
+    @abstractmethod
+    def requirements(self, version: str, on_cpu: bool) -> Requirements: ...
+
+    @abstractmethod
+    def program(self, seat: Seat) -> list[str]:
+        """The interpreter's arguments, up to the flags."""
+
+    @abstractmethod
+    def defaults(self, seat: Seat, capture: str, flags: Mapping[str, Any]) -> Settings:
+        """What the experiment's own `flags` and environment may override."""
+
+    @abstractmethod
+    def owned(self, seat: Seat, env: Mapping[str, str]) -> Settings:
+        """What they may not."""
+
+    @abstractmethod
+    def needs(self, config: Mapping[str, Any], formats: Mapping[str, str]) -> Settings:
+        """What a checkpoint's real formats need in order to load."""
+
+    @abstractmethod
+    def choices(self, info: Mapping[str, Any]) -> dict[str, str]:
+        """The settings in effect, from the reply of `info_route`."""
+
+    @abstractmethod
+    def switched_off(self, flag: str) -> list[str]:
+        """The arguments for `flag: false`."""
+
+    def traps(self, version: str, config: Mapping[str, Any]) -> Iterator[str]:
+        """Known reasons why this version will not load a checkpoint with this config."""
+        yield from ()
+
+    def check_on_cpu(self, version: str) -> None:  # noqa: B027
+        """Raises InputError if this version cannot generate without a GPU."""
+
+    def takes_seeds(self, on_cpu: bool) -> bool:
+        return True
+
+    def arguments(self, flags: Mapping[str, Any]) -> list[str]:
+        arguments = []
+        for name, value in flags.items():
+            if value is False:
+                arguments += self.switched_off(name)
+            elif value is True:
+                arguments.append(f"--{name}")
+            else:
+                arguments += [f"--{name}", *map(flag_text, value if isinstance(value, list) else [value])]
+        return arguments
+
+    def refuse_owned(self, flag: str) -> None:
+        # Both engines' parsers take any unambiguous beginning of a flag's name for the flag.
+        for owned in sorted(self.owned_flags):
+            if flag == owned or (owned.startswith(flag) and not owned.startswith(flag + "-") and len(flag) > 2):
+                raise InputError(f'abtest sets the flag "{owned}" itself, so an experiment may not')
+
+
+def flag_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)

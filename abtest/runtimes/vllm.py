@@ -1,0 +1,121 @@
+"""vLLM."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from packaging.version import Version
+
+from abtest.environments.install import Requirements
+from abtest.errors import InputError
+from abtest.runtimes.cpu import plugin
+from abtest.runtimes.engine import Engine, Seat, Settings
+
+_PARALLELISM = ("tensor-parallel-size", "data-parallel-size", "pipeline-parallel-size")
+_V4_CHAT = {
+    "tokenizer-mode": "deepseek_v4",
+    "enable-auto-tool-choice": True,
+    "tool-call-parser": "deepseek_v4",
+    "reasoning-parser": "deepseek_v4",
+}
+_LOGGED_CHOICES = {
+    "moe_kernel": re.compile(r"Using '?([\w-]+)'? (?:\w+ )?MoE (?:\w+ )?backend"),
+    "attention_kernel": re.compile(r"Using (?:AttentionBackendEnum\.)?([A-Z0-9_]+) (?:attention )?backend"),
+    "kv_format": re.compile(r"Using (?:DeepSeek's )?(\w+) KV cache format"),
+}
+
+
+class Vllm(Engine):
+    name = "vllm"
+    default_version = plugin.VLLM_VERSION
+    oldest_version = "0.20.0"
+    owned_flags = frozenset(
+        {"host", "port", "uds", "root-path", "api-key", "hf-token", "ssl-keyfile", "ssl-certfile", "config"}
+        | {"model", "served-model-name", "revision", "tokenizer", "tokenizer-revision", "hf-config-path"}
+        | {"generation-config", "override-generation-config", "skip-tokenizer-init", "grpc"}
+        | {"nnodes", "node-rank", "master-addr", "master-port", "headless"}
+    )
+    owned_env = frozenset({"VLLM_HOST_IP", "VLLM_API_KEY", "VLLM_SERVER_DEV_MODE", "VLLM_TARGET_DEVICE"})
+    env_prefixes = ("VLLM_",)
+    context_flag = "max-model-len"
+    info_route = "/server_info?config_format=json"
+    ready_route = "/health"
+    reset_cache_route = "/reset_prefix_cache"
+    logged_choices = _LOGGED_CHOICES
+
+    def requirements(self, version: str, on_cpu: bool) -> Requirements:
+        # /server_info answers 500 in an environment without pip.
+        return Requirements((f"vllm=={version}", "pip"), plugin.UNUSED_PACKAGES if on_cpu else ())
+
+    def check_on_cpu(self, version: str) -> None:
+        if version != plugin.VLLM_VERSION:
+            raise InputError(f"without a GPU, abtest runs only vLLM {plugin.VLLM_VERSION}, not {version}")
+
+    def program(self, seat: Seat) -> list[str]:
+        return ["-m", "vllm.entrypoints.cli.main", "serve", str(seat.model_folder)]
+
+    def defaults(self, seat: Seat, capture: str, flags: Mapping[str, Any]) -> Settings:
+        defaults: dict[str, Any] = {"enable-prompt-tokens-details": True}
+        if capture != "tokens":
+            defaults |= _V4_CHAT
+        if not seat.gpus:
+            defaults["enforce-eager"] = True
+        elif seat.gpus > 1 and not flags.keys() & {*_PARALLELISM, "tp", "dp", "pp"}:
+            defaults["tensor-parallel-size"] = seat.gpus
+        # vLLM would give up after ten minutes. runtime.start_timeout is the limit that counts.
+        return Settings(defaults, {"VLLM_ENGINE_READY_TIMEOUT_S": "86400"})
+
+    def owned(self, seat: Seat, env: Mapping[str, str]) -> Settings:
+        flags: dict[str, Any] = {
+            "host": "127.0.0.1",
+            "port": seat.port,
+            "served-model-name": seat.served_name,
+            "generation-config": "vllm",
+        }
+        owned_env = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": seat.address, "VLLM_SERVER_DEV_MODE": "1"}
+        if seat.leader:
+            flags |= {"nnodes": seat.nodes, "node-rank": seat.rank}
+            flags |= {"master-addr": seat.leader[0], "master-port": seat.leader[1]}
+            flags |= {"headless": True} if seat.rank else {}
+        if not seat.gpus:
+            paths = [plugin.expose(seat.scratch), env.get("PYTHONPATH")]
+            owned_env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        return Settings(flags, owned_env)
+
+    def needs(self, config: Mapping[str, Any], formats: Mapping[str, str]) -> Settings:
+        # With no expert_dtype in the config, vLLM takes V4's experts for FP4.
+        if _is_v4(config) and formats.get("experts") == "fp8" and config.get("expert_dtype") != "fp8":
+            return Settings({"hf-overrides": {"expert_dtype": "fp8"}}, {})
+        return Settings({}, {})
+
+    def traps(self, version: str, config: Mapping[str, Any]) -> Iterator[str]:
+        lacks_scale_format = "scale_fmt" not in (config.get("quantization_config") or {})
+        if _is_v4(config) and lacks_scale_format and Version(version) < Version("0.24"):
+            yield (
+                "config.json has no quantization_config.scale_fmt. vLLM 0.20 dies on that with a KeyError; "
+                "0.24 and later do not need it"
+            )
+
+    def choices(self, info: Mapping[str, Any]) -> dict[str, str]:
+        config = info.get("vllm_config")
+        if not isinstance(config, dict):
+            return {}
+        model, cache = config.get("model_config") or {}, config.get("cache_config") or {}
+        chosen = {
+            "dtype": model.get("dtype"),
+            "quantization": model.get("quantization"),
+            "context": model.get("max_model_len"),
+            "kv_dtype": model.get("dtype") if cache.get("cache_dtype") == "auto" else cache.get("cache_dtype"),
+            "block_size": cache.get("block_size"),
+            "prefix_caching": cache.get("enable_prefix_caching"),
+            "max_running": (config.get("scheduler_config") or {}).get("max_num_seqs"),
+        }
+        return {name: str(value).removeprefix("torch.") for name, value in chosen.items() if value is not None}
+
+    def switched_off(self, flag: str) -> list[str]:
+        return [f"--{flag}", "false"] if "." in flag else [f"--no-{flag}"]
+
+
+def _is_v4(config: Mapping[str, Any]) -> bool:
+    return "DeepseekV4ForCausalLM" in (config.get("architectures") or [])

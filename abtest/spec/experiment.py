@@ -1,0 +1,96 @@
+"""The experiment as a whole."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from abtest.spec.arm import Arm, ArmSettings, Artifact, Encoding, Runtime, Sampling
+from abtest.spec.load import Load, Trials
+from abtest.spec.section import Integer, Name, Number, Seconds, Section, problem_at, suggestion
+from abtest.spec.workload import Workload
+
+_SECTIONS: dict[str, type[Section]] = {
+    "artifact": Artifact,
+    "runtime": Runtime,
+    "encoding": Encoding,
+    "sampling": Sampling,
+}
+_VARIABLES = [
+    *("artifact", "model", "tokenizer", "config", "endpoint", "hardware", "capture", "mitigations"),
+    *("runtime", "encoding", "encoding.files", "sampling", "sampling.eos_token_ids"),
+    *(f"{name}.{field}" for name in ("runtime", "encoding", "sampling") for field in _SECTIONS[name].model_fields),
+]
+
+
+def _variable(path: str) -> str:
+    lower = path.lower()
+    if lower.startswith("runtime.flags."):
+        option, dot, field = path.split(".", 2)[2].lstrip("-").partition(".")
+        return "runtime.flags." + option.lower().replace("_", "-") + dot + field
+    if lower.startswith(("runtime.env.", "config.")):
+        return path
+    if lower not in _VARIABLES:
+        raise ValueError(f'"{path}" is nothing that arms can differ in\n  {suggestion(path, _VARIABLES)}')
+    return lower
+
+
+OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+
+class Experiment(ArmSettings):
+    name: Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")]
+    vary: Annotated[list[Annotated[str, AfterValidator(_variable)]], OneOrMany] = ["artifact"]
+    """All that may differ between arms."""
+    arms: Annotated[dict[Name, Arm], Field(min_length=1, max_length=32)]
+    """The first is the baseline."""
+    workload: Annotated[list[Workload], OneOrMany, Field(min_length=1)]
+    load: Annotated[list[Load], OneOrMany, Field(min_length=1, max_length=64)] = [Load(concurrency=8)]
+    trials: Trials = 1000
+    """The most for each arm and load."""
+    margin: Annotated[Number, Field(gt=0, lt=1)] = 0.02
+    """A smaller difference in validity counts as equivalent. 0.02 is two points."""
+    seed: Integer = 0
+    request_timeout: Seconds = 3600
+    """Seconds after which a request counts as an error."""
+    restarts: Annotated[Integer, Field(ge=0, le=100)] = 2
+    """How often a server that died is replaced."""
+    queue_timeout: Seconds = 3600
+    """Seconds to wait for a busy or autoscaling cluster."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        """Give each arm the shared settings, under its own."""
+        if not isinstance(value, dict) or not isinstance(value.get("arms"), dict):
+            return value
+        shared = {key: value[key] for key in ArmSettings.model_fields if key in value}
+        arms = {name: _arm_over(shared, {} if arm is None else arm) for name, arm in value["arms"].items()}
+        return value | {"arms": arms}
+
+    @model_validator(mode="after")
+    def _loads_are_distinct(self) -> Self:
+        labels = [load.label for load in self.load]
+        for label in labels:
+            if labels.count(label) > 1:
+                raise problem_at("load", f'two loads are called "{label}"\n  Give one a name.')
+        return self
+
+
+def _arm_over(shared: dict[str, Any], arm: Any) -> Any:
+    if not isinstance(arm, dict):
+        return arm
+    shared, arm = (
+        {key: _SECTIONS[key].expand(item) if key in _SECTIONS else item for key, item in settings.items()}
+        for settings in (shared, arm)
+    )
+    merged = _merge(shared, arm)
+    if isinstance(shared.get("runtime"), dict) and isinstance(arm.get("runtime"), dict):
+        engines = {str(settings["runtime"].get("engine", "vllm")).lower() for settings in (shared, merged)}
+        if len(engines) > 1:  # one engine's release and interpreter mean nothing to another
+            merged["runtime"] |= {key: arm["runtime"].get(key) for key in ("version", "python")}
+    return merged
+
+
+def _merge(base: Any, override: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(override, dict)):
+        return override
+    return base | {key: _merge(base.get(key), value) for key, value in override.items()}

@@ -1,0 +1,51 @@
+"""Read an experiment file."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from abtest.errors import InputError
+from abtest.spec.document import Document
+from abtest.spec.experiment import Experiment
+from abtest.spec.section import NAME_PATTERN
+
+
+class ExperimentFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.folder = path.absolute().parent
+        self.lock_path = path.with_suffix(".lock")
+        document = Document(path)
+        self.at = document.at
+        if not isinstance(document.value, dict):
+            raise InputError(f"{path}: not an experiment\n  `abtest init` writes one to start from.")
+        try:
+            self.experiment = Experiment.model_validate({"name": path.stem} | document.value)
+        except ValidationError as error:
+            raise InputError(self._explain(error.errors()[0])) from None
+
+    @contextmanager
+    def blame(self, *keys: str | int) -> Iterator[None]:
+        """Put this key's place in front of any input error raised inside."""
+        try:
+            yield
+        except InputError as error:
+            raise type(error)(f"{self.at(*keys)}: {error}") from None
+
+    def _explain(self, error: ErrorDetails) -> str:
+        # The offending value is never quoted: it may be a secret.
+        context = error.get("ctx", {})
+        keys = [key for key in error["loc"] if key != "[key]"]
+        message = error["msg"].removeprefix("Value error, ").replace("Input should be", "should be")
+        if error["type"] == "at_key":
+            keys.append(context["key"])
+        elif error["type"] == "missing":
+            message = "is required"
+        elif error["type"] in ("model_type", "dict_type"):
+            message = "should be a mapping of keys to values"
+        elif context.get("pattern") == NAME_PATTERN:
+            message = "a name has at most 64 letters, digits, dots, dashes and underscores"
+        return f"{self.at(*keys)}: {'.'.join(map(str, keys))}: {message}"

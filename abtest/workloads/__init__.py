@@ -1,0 +1,1 @@
+"""Suites, request files and mitigations, turned into cases."""

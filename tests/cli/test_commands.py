@@ -1,0 +1,55 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from aiohttp import web
+
+from abtest.spec.file import ExperimentFile
+from tests.support.completions import BAD, GOOD, TOOL, block, invoke
+
+
+def test_judge_prints_a_line_for_each_completion(cli):
+    lines = [{"raw": f"hm</think>{GOOD}", "tools": [TOOL]}, {"id": "x", "raw": BAD, "tools": [TOOL]}]
+    Path("c.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    result = cli("judge", "c.jsonl", "--json")
+    first, second = map(json.loads, result.stdout.splitlines())
+    assert result.returncode == 0
+    assert (first["id"], first["valid"], first["calls"]) == (
+        1,
+        True,
+        [{"name": "exec_command", "arguments": {"cmd": "ls"}}],
+    )
+    assert (second["id"], second["valid"], second["finding"]) == ("x", False, "unknown_tool")
+
+
+def test_judge_shows_an_escape_sequence_as_text(cli):
+    Path("c.jsonl").write_text(json.dumps({"raw": block(invoke("\x1b[2J")), "tools": []}))
+    assert "unknown_tool at 21 (\\x1b[2J)" in cli("judge", "c.jsonl").stdout
+
+
+def test_bad_input_exits_with_2_and_names_the_place(cli):
+    Path("c.jsonl").write_text('{"raw": "", "tools": []}\n{"tools": []}\n')
+    result = cli("judge", "c.jsonl")
+    assert (result.returncode, result.stderr) == (2, "error: c.jsonl:2: Object missing required field `raw`\n")
+    assert cli("run", "missing.yaml").stderr == "error: missing.yaml: No such file or directory\n"
+
+
+def test_init_writes_a_valid_experiment_and_overwrites_nothing(cli):
+    assert cli("init", "new").returncode == 0
+    assert Path("new", ExperimentFile(Path("new/experiment.yaml")).experiment.workload[0].requests).exists()
+    assert cli("init", "new").returncode == 2
+
+
+def test_the_gate_fails_an_arm_that_drops_most_requests(cli, serve, endpoints):
+    drops = serve(lambda body: web.Response(status=500) if body["seed"] % 5 else GOOD)
+    result = cli("run", endpoints(serve(), serve(), drops, trials=300, margin=0.1), "--gate", "--json", "--out", "run")
+    assert result.returncode == 3
+    assert "not shown to be within the margin: c\n" in result.stderr
+    assert json.loads(result.stdout) == json.loads(Path("run/summary.json").read_text())
+
+
+def test_judging_loads_no_heavy_library():
+    program = "import sys, abtest.cli, abtest.workloads.captured; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"ray", "mlflow", "numpy", "pydantic", "aiohttp"} & set(loaded)

@@ -1,0 +1,89 @@
+"""Runs under embedded Ray, with the scripted engine."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from uuid import uuid4
+
+import psutil
+import pytest
+
+from abtest.records.folder import RunFolder
+from tests.support.processes import is_running, marked, wait_for
+
+pytestmark = pytest.mark.ray
+
+
+def env(**variables):
+    return {"runtime": {"env": {name: str(value) for name, value in variables.items()}}}
+
+
+def test_arms_that_fail_to_load_or_crash_do_not_stop_the_others(cli, experiment, tmp_path):
+    arms = {
+        "a": {"launches": 2},
+        "broken": env(FAIL_TO_LOAD="unknown quantization"),
+        "crashing": env(DIE_AFTER=25, MY_TOKEN="planted-secret"),
+    }
+    result = cli("run", experiment(arms, vary="runtime.env"), "--json", "--out", "run")
+    summary = json.loads(result.stdout)
+    assert result.returncode == 0
+    assert {name: arm["status"] for name, arm in summary["arms"].items()} == {
+        "a": "ok",
+        "broken": "load_failed",
+        "crashing": "ok",
+    }
+    assert summary["arms"]["broken"]["cause"] == "ValueError: unknown quantization (exit status 1)"
+    assert summary["arms"]["broken"]["log_tail"].endswith("ValueError: unknown quantization")
+    assert summary["arms"]["crashing"]["restarts"] == 1
+    assert "crashing: 1 of its 2 servers died: RuntimeError: planted crash (exit status 9)" in summary["notes"]
+    baseline, crashing = summary["results"]
+    assert [share["trials"] for share in baseline["servers"]] == [20, 20]
+    assert (crashing["trials"], crashing["valid"] + crashing["errors"]) == (40, 40)
+    assert 1 <= crashing["errors"] <= 4
+    stored = b"".join(path.read_bytes() for path in Path("run").rglob("*") if path.is_file())
+    assert b"'MY_TOKEN': '<redacted>'" in stored
+    assert b"planted-secret" not in stored
+
+
+def test_refuses_arms_for_which_the_engine_picks_different_kv_dtypes(cli, experiment):
+    result = cli("run", experiment({"a": {}, "b": {"artifact": {"quantize": "fp8"}}}, **env(KV_FOLLOWS_WEIGHTS=1)))
+    assert result.returncode == 2
+    assert "the engine's kv_dtype: bfloat16 in a, fp8 in b" in result.stderr
+
+
+def test_a_stated_gpu_count_never_falls_back(cli, experiment):
+    result = cli("run", experiment(runtime={"gpus": 64}))
+    assert result.returncode == 2
+    assert 'arm "a" can never fit: it needs 64×GPU on one node' in result.stderr
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_run_leaves_no_process_and_resumes(cli, experiment, ending):
+    path, mark = experiment(trials=400, **env(DELAY=0.02)), uuid4().hex
+    driver = subprocess.Popen(
+        [sys.executable, "-m", "abtest", "run", path, "--out", "run"],
+        env=os.environ | {"MARK": mark},
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    wait_for(lambda: Path("run/trials.jsonl").exists() and Path("run/trials.jsonl").stat().st_size)
+    processes = {*marked("MARK", mark), *psutil.Process(driver.pid).children(recursive=True)}
+    listeners = {c.laddr.ip for p in processes if is_running(p) for c in p.net_connections() if c.status == "LISTEN"}
+    assert listeners <= {"127.0.0.1", "::ffff:127.0.0.1"}
+    if ending == signal.SIGINT:
+        os.killpg(driver.pid, ending)  # as a terminal does
+        assert driver.communicate(timeout=30)[1].endswith("error: interrupted. Whatever was collected is kept.\n")
+    else:
+        driver.kill()
+        driver.wait()
+    wait_for(lambda: not any(map(is_running, processes)) and not marked("MARK", mark), seconds=10)
+    kept = Path("run/trials.jsonl").read_bytes()
+    assert cli("run", path, "--out", "run").returncode == 0
+    assert Path("run/trials.jsonl").read_bytes().startswith(kept)
+    trials = [(trial.arm, trial.index) for trial in RunFolder(Path("run")).trials() if trial.completion]
+    assert sorted(trials) == [(arm, index) for arm in "ab" for index in range(400)]

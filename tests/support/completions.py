@@ -1,0 +1,33 @@
+"""Completions and requests that many tests use."""
+
+import json
+
+TOOL = {
+    "type": "function",
+    "function": {
+        "name": "exec_command",
+        "description": "Run a shell command.",
+        "parameters": {"type": "object", "properties": {"cmd": {"type": "string"}}, "required": ["cmd"]},
+    },
+}
+
+
+def invoke(name, /, **arguments):
+    parameters = "".join(
+        f'<｜DSML｜parameter name="{key}" string="{json.dumps(isinstance(value, str))}">'
+        f"{value if isinstance(value, str) else json.dumps(value)}</｜DSML｜parameter>\n"
+        for key, value in arguments.items()
+    )
+    return f'<｜DSML｜invoke name="{name}">\n{parameters}</｜DSML｜invoke>\n'
+
+
+def block(*invokes):
+    return f"\n\n<｜DSML｜tool_calls>\n{''.join(invokes)}</｜DSML｜tool_calls>"
+
+
+GOOD = block(invoke("exec_command", cmd="ls"))
+BAD = block(invoke("bash", command="ls"))
+
+
+def request(text="List the files.", **fields):
+    return {"messages": [{"role": "user", "content": text}], "tools": [TOOL], **fields}
