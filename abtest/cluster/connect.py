@@ -4,12 +4,14 @@ import logging
 import os
 import secrets
 import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import psutil
 from filelock import FileLock
 
 from abtest.environments.cache import cache_folder
@@ -64,21 +66,20 @@ def connected(address: str | None) -> Iterator[dict[str, str]]:
         return
     # Under `uv run`, Ray would upload the working directory and build a second environment from it.
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    could_join = ray_constants.ENABLE_RAY_CLUSTER
     on_terminate = signal.getsignal(signal.SIGTERM)
-    try:
+    with ExitStack() as stack:
+        stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+        stack.callback(ray.shutdown)
         if address is None:
             variables["HOME"] = str(Path.home())  # where the caches are
             ray_constants.ENABLE_RAY_CLUSTER = False  # already read from the environment, on import
             _start_embedded()
+            stack.enter_context(_agents_tied_to_this_process())
         else:
             _join(address)
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler prints a crash report
         yield variables
-    finally:
-        ray.shutdown()
-        ray_constants.ENABLE_RAY_CLUSTER = could_join
 
 
 def _start_embedded() -> None:
@@ -92,6 +93,22 @@ def _start_embedded() -> None:
             logging_level=logging.ERROR,
             log_to_driver=False,
         )
+
+
+@contextmanager
+def _agents_tied_to_this_process() -> Iterator[None]:
+    """If this process is killed, Ray's other processes follow at once, but its two agents stay for a minute."""
+    agents = []
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if "raylet" in psutil.Process(child.ppid()).name() and "agent" in " ".join(child.cmdline()[:3]).lower():
+                agents.append(str(child.pid))
+    command = ["sh", "-c", 'read _; kill -9 "$@"', "sh", *agents]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
 
 
 def _join(address: str) -> None:
