@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: install quickstart test test-quick lint lock
+.PHONY: install quickstart test test-quick lint lock cluster
 
 install: .venv/.synced
 
@@ -14,13 +14,16 @@ test: install
 	$(BIN)/pytest $(ARGS)
 
 test-quick: install
-	$(BIN)/pytest -m "not ray and not engine" $(ARGS)
+	$(BIN)/pytest -m "not (slow or ray or engine)" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+cluster: install
+	$(BIN)/python -m infra.local_cluster $(ARGS)
 
 # The lock holds versions and hashes but no URLs, so it installs from whichever index uv is set to use.
 lock: | $(UV)

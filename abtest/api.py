@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import re
-import time
 from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
-from uuid import uuid4
 
 from abtest.errors import InputError
 from abtest.progress import Progress
@@ -16,8 +13,8 @@ from abtest.progress import Progress
 if TYPE_CHECKING:
     from abtest.analysis.plan import Plan
     from abtest.analysis.summary import Summary
+    from abtest.cluster.jobs import Job
     from abtest.dsml.findings import Judgment
-    from abtest.locking.lock import Lock
     from abtest.locking.resolve import Resolved
     from abtest.spec.file import ExperimentFile
 
@@ -27,34 +24,71 @@ _SILENT = Progress()
 
 
 def run(
-    experiment: StrPath,
+    experiment: StrPath | ExperimentFile,
     *,
     out: StrPath | None = None,
     address: str | None = None,
     progress: Progress = _SILENT,
+    wait_for_mlflow: float = 0,
 ) -> Summary:
     """Lock, launch, collect, judge, compare and publish.
 
     `out` is a new folder, or the folder or MLflow id of a run to resume. `address` is a Ray cluster's.
+    `wait_for_mlflow` makes publishing a must, and is the seconds to wait for it once the GPUs are released.
     A server that fails is reported in the summary, not raised: see `Summary.finished`.
     """
     from abtest.cluster.driver import api_keys, drive
+    from abtest.locking.pinned import pinned
     from abtest.records.folder import RunFolder, holds_a_run
     from abtest.records.writer import check_usable, writing
-    from abtest.reporting.retrieve import download, is_mlflow_id
+    from abtest.reporting.retrieve import destination
     from abtest.spec.file import ExperimentFile
+
+    file = experiment if isinstance(experiment, ExperimentFile) else ExperimentFile(Path(experiment))
+    api_keys(file)
+    with destination(file.experiment.name, None if out is None else Path(out)) as (folder, run_id):
+        check_usable(folder)
+        resolved = pinned(file, RunFolder(folder).lock if holds_a_run(folder) else None, progress)
+        _refuse_what_cannot_load(resolved, progress)
+        with writing(folder, resolved, run_id) as writer:
+            progress.say(f"records go to {folder}; to resume, use --out {out or folder}")
+            return drive(resolved, writer, address, progress, wait_for_mlflow)
+
+
+def submit(
+    experiment: StrPath,
+    address: str,
+    *,
+    out: str | None = None,
+    gate: bool = False,
+    cluster_tracking_uri: str | None = None,
+    progress: Progress = _SILENT,
+) -> Job:
+    """Check the experiment, and start it as a Ray job that outlives this process.
+
+    `out` is the MLflow id of a run to resume. `cluster_tracking_uri` is MLflow's address from inside the cluster.
+    """
+    from abtest.cluster.driver import api_keys
+    from abtest.cluster.jobs import JobsApi
+    from abtest.locking.pinned import checked
+    from abtest.reporting.remote import RemoteRun, refuse_local_store
+    from abtest.reporting.store import tracking_uri
+    from abtest.spec.file import ExperimentFile
+    from abtest.workloads.assemble import assemble
 
     file = ExperimentFile(Path(experiment))
     api_keys(file)
-    if out is None:
-        folder = _new_folder(file.experiment.name)
+    sources = [arm.artifact.source for arm in file.experiment.arms.values()]
+    if out or any(name.startswith("/") and not Path(name).exists() for name in sources):
+        assemble(file)
+        progress.say("the job will check the artifacts, against what only the cluster can see")
     else:
-        folder = download(str(out)) if is_mlflow_id(Path(out)) else Path(out)
-    check_usable(folder)
-    resolved = _pinned(file, RunFolder(folder).lock if holds_a_run(folder) else None, progress)
-    with writing(folder, resolved) as writer:
-        progress.say(f"records go to {folder}; to resume, add --out {folder}")
-        return drive(resolved, writer, address, progress)
+        _refuse_what_cannot_load(checked(file, progress), progress)
+    refuse_local_store(file.experiment.name)
+    jobs = JobsApi(address)
+    remote = RemoteRun.find(out) if out else RemoteRun.create(file.experiment.name)
+    with remote.failed_on_error():
+        return jobs.submit(file, remote.tracking, cluster_tracking_uri or tracking_uri(), gate)
 
 
 def report(run: StrPath, *, progress: Progress = _SILENT) -> Summary:
@@ -91,15 +125,10 @@ def lock(experiment: StrPath, *, progress: Progress = _SILENT) -> Path:
 def plan(experiment: StrPath, *, progress: Progress = _SILENT) -> Plan:
     """What differs between arms, what they need and what can be detected. It downloads no weights."""
     from abtest.analysis.plan import make_plan
-    from abtest.locking.confounds import refuse_confounds
-    from abtest.locking.lock import read_lock
-    from abtest.locking.resolve import resolve
+    from abtest.locking.pinned import checked
     from abtest.spec.file import ExperimentFile
 
-    file = ExperimentFile(Path(experiment))
-    resolved = resolve(file, read_lock(file.lock_path) if file.lock_path.exists() else None, progress)
-    refuse_confounds(resolved.lock, file)
-    return make_plan(resolved)
+    return make_plan(checked(ExperimentFile(Path(experiment)), progress))
 
 
 def judge(completions: StrPath) -> Iterator[tuple[str | int | None, Judgment]]:
@@ -123,39 +152,11 @@ def init(target: StrPath = ".") -> Path:
     return experiment
 
 
-def _pinned(file: ExperimentFile, resumed: Lock | None, progress: Progress) -> Resolved:
-    """The experiment, held to the lock of the run that it resumes, or else to the lock beside it."""
+def _refuse_what_cannot_load(resolved: Resolved, progress: Progress) -> None:
     from abtest.analysis.plan import problems, warnings
-    from abtest.locking.confounds import refuse_confounds
-    from abtest.locking.lock import read_lock
-    from abtest.locking.resolve import complete, refuse_drift, resolve
 
-    earlier = resumed
-    if resumed:
-        what, way_out = (
-            "the run that it would resume",
-            "Undo that, or give --out a new folder.",
-        )
-    else:
-        earlier = read_lock(file.lock_path) if file.lock_path.exists() else None
-        what, way_out = str(file.lock_path), f"If that is intended, run: abtest lock {file.path}"
-    resolved = resolve(file, earlier, progress)
-    if earlier is None:
-        refuse_confounds(resolved.lock, file)
-    resolved = complete(resolved, earlier, progress)
-    if earlier is not None:
-        refuse_drift(earlier, resolved.lock, what, way_out)
-        refuse_confounds(resolved.lock, file)
     for name, arm in resolved.lock.arms.items():
         for problem in problems(arm):
-            raise InputError(f'{file.at("arms", name, "runtime", "gpus")}: arm "{name}": {problem}')
+            raise InputError(f'{resolved.file.at("arms", name, "runtime", "gpus")}: arm "{name}": {problem}')
         for warning in warnings(arm):
             progress.say(f"{name}: {warning}")
-    return resolved
-
-
-def _new_folder(name: str) -> Path:
-    from abtest.reporting.retrieve import RUNS
-
-    stem = re.sub(r"[^\w-]+", "-", name)[:60]
-    return RUNS / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid4().hex[:4]}"

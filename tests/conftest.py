@@ -13,6 +13,9 @@ from tests.support.completions import request
 from tests.support.hub import MockHub
 from tests.support.scripted import ScriptedServer
 
+DATA = Path(__file__).parent / "data"
+EXPERIMENTS = Path(__file__).parents[1] / "experiments"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -34,7 +37,7 @@ def isolated(request, tmp_path, session_folder, monkeypatch):
 
 @pytest.fixture
 def data():
-    return Path(__file__).parent / "data"
+    return DATA
 
 
 @pytest.fixture(scope="session")

@@ -32,6 +32,11 @@ def answer(
             for result in results
             if result.validity is not None
         ]
+    sentences += [
+        f"{name} cannot be compared with {lock.baseline}: one is parsed only, and that is never mixed with raw output."
+        for name, arm in arms.items()
+        if arm.status == arms[lock.baseline].status == "ok" and arm.parsed_only != arms[lock.baseline].parsed_only
+    ]
     return sentences + [
         f"{name} {_DID_NOT_FINISH[arm.status]}{f': {arm.cause}' if arm.cause else '.'}"
         for name, arm in arms.items()
@@ -83,6 +88,8 @@ def _attribution(arm: ArmSummary, baseline: ArmSummary) -> str:
         text += " Lineage is unverified: they may be different models."
     if not (arm.pinned and baseline.pinned):
         text += " Endpoints are unpinned."
+    if arm.parsed_only:
+        text += " Both are parsed only."
     settings = {**baseline.artifact_settings, **arm.artifact_settings}
     if "artifact" in varied and arm.artifact_settings != baseline.artifact_settings:
         text += f" The format also brings its own {', '.join(settings)}."

@@ -34,6 +34,8 @@ def _about_arm(name: str, arm: ArmSummary, tally: Tally, servers: Sequence[Serve
         yield f"ran on {arm.runtime} on the {arm.hardware}{worker}. No GPU kernel took part"
     elif arm.device == "gpu":
         yield f"ran on stock {arm.runtime} on {arm.hardware}, driver {arm.driver or 'unknown'}"
+    if arm.parsed_only:
+        yield "parsed only. The server gave no raw output, so faults that its parser repairs are not seen"
     if arm.engine_choices:
         yield "the engine used " + ", ".join(f"{key} {value}" for key, value in arm.engine_choices.items())
     if tally.done[name]:

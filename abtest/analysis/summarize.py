@@ -31,6 +31,7 @@ def summarize(tally: Tally, servers: Sequence[Server]) -> Summary:
         for load in lock.loads
         for arm in lock.candidates
         if arm in comparable and lock.baseline in comparable
+        if tally.is_parsed_only(arm) == tally.is_parsed_only(lock.baseline)
     ]
     return Summary(
         name=lock.name,
@@ -62,6 +63,7 @@ def _arm(name: str, tally: Tally, servers: Sequence[Server], refusal: str | None
         status="ok",
         artifact=pin.artifact.label,
         formats=pin.artifact.formats,
+        parsed_only=tally.is_parsed_only(name),
         pinned=pin.endpoint is None,
         lineage=pin.lineage,
         differs_in=[difference.path for difference in arm_differences(lock, name)],
@@ -88,15 +90,15 @@ def _arm(name: str, tally: Tally, servers: Sequence[Server], refusal: str | None
 
 
 def _result(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Result:
-    table = tally.tables[arm, load]
-    table = table[table["outcome"] != PENDING]
-    counts = np.bincount(table["outcome"], minlength=INVALID + len(FINDINGS)).tolist()
+    ended = tally.outcomes(arm, load) != PENDING
+    table, outcomes = tally.tables[arm, load][ended], tally.outcomes(arm, load)[ended]
+    counts = np.bincount(outcomes, minlength=INVALID + len(FINDINGS)).tolist()
     findings = {finding: count for finding, count in zip(FINDINGS, counts[INVALID:], strict=True) if count}
     seats: dict[tuple[int, int], list[int]] = defaultdict(list)
     for server in servers:
         if server.arm == arm:
             seats[server.launch, server.replica].append(server.id)
-    shares = {seat: table["outcome"][np.isin(table["server"], ids)] for seat, ids in sorted(seats.items())}
+    shares = {seat: outcomes[np.isin(table["server"], ids)] for seat, ids in sorted(seats.items())}
     return Result(
         arm=arm,
         load=load,
@@ -106,10 +108,11 @@ def _result(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Res
         findings={str(finding): count for finding, count in sorted(findings.items(), key=lambda item: -item[1])},
         well_formed=counts[VALID] + sum(count for finding, count in findings.items() if is_well_formed(finding)),
         grounded=counts[VALID] + sum(count for finding, count in findings.items() if is_grounded(finding)),
+        parsed_only=tally.is_parsed_only(arm),
+        delivered_valid=None if tally.lock.arms[arm].capture == "tokens" else int((table["delivered"] == VALID).sum()),
         output_tokens=int(table["tokens"].sum()),
         servers=[
-            Share(*seat, len(outcomes), int((outcomes == VALID).sum()), int((outcomes == ERROR).sum()))
-            for seat, outcomes in shares.items()
+            Share(*seat, len(own), int((own == VALID).sum()), int((own == ERROR).sum())) for seat, own in shares.items()
         ],
     )
 

@@ -16,6 +16,8 @@ class ArmSummary(msgspec.Struct, kw_only=True):
     formats: dict[str, str]
     pinned: bool
     """False for an endpoint, whose weights cannot be verified."""
+    parsed_only: bool
+    """The server gives no raw output, so its figures are of parsed messages, whose faults it may have repaired."""
     lineage: Lineage | None
     differs_in: list[str]
     """From the baseline."""
@@ -51,6 +53,9 @@ class Result(msgspec.Struct, kw_only=True):
     """Each invalid trial under its primary finding, the commonest first."""
     well_formed: int
     grounded: int
+    parsed_only: bool
+    delivered_valid: int | None
+    """On the chat route: how many parsed messages a client could use."""
     output_tokens: int
     servers: list[Share]
 
@@ -128,7 +133,12 @@ class Summary(msgspec.Struct, kw_only=True):
     @property
     def passes_gate(self) -> bool:
         all_ran = all(arm.status == "ok" for arm in self.arms.values())
-        return all_ran and bool(self.comparisons) and all(found.passes_gate for found in self.comparisons)
+        all_compared = 0 < len({found.arm for found in self.comparisons}) == len(self.arms) - 1
+        return all_ran and all_compared and all(found.passes_gate for found in self.comparisons)
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "Summary":
+        return msgspec.json.decode(text, type=cls)
 
     def to_json(self) -> str:
         return msgspec.json.format(msgspec.json.encode(self), indent=2).decode()

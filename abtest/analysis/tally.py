@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from abtest.analysis.verdict import ERROR, INVALID, PENDING, VALID, Evidence
 from abtest.collect.schedule import launch_spans
+from abtest.dsml.delivered import judge_message
 from abtest.dsml.findings import RANK, Finding, Judgment
 from abtest.dsml.judge import judge
 from abtest.dsml.tools import Toolbox, toolbox
@@ -20,7 +21,7 @@ from abtest.workloads.case import Case
 FINDINGS = list(Finding)
 """By outcome, counted from INVALID."""
 
-_COLUMNS = np.dtype([("outcome", "i1"), ("case", "i4"), ("server", "i4"), ("tokens", "i4")])
+_COLUMNS = np.dtype([("raw", "i1"), ("delivered", "i1"), ("case", "i4"), ("server", "i4"), ("tokens", "i4")])
 _KINDS_OF_ERROR = 20
 
 
@@ -35,6 +36,7 @@ class Tally:
         self.server_prompts: dict[str, dict[str, str | None]] = defaultdict(dict)
         self.done: Counter[str] = Counter()
         self.valid: Counter[str] = Counter()
+        self._gives_raw: dict[str, bool] = {}
         self._case_numbers = {case.id: number for number, case in enumerate(cases)}
         self._toolbox = cache(self._compile)
 
@@ -43,13 +45,14 @@ class Tally:
             table, case = self.tables.get((trial.arm, trial.load)), self._case_numbers.get(trial.case)
             if table is None or case is None or not 0 <= trial.index < len(table):
                 raise InputError(f"trial {trial.arm}/{trial.load}/{trial.index} is not one that the run's lock plans")
-            if table["outcome"][trial.index] != PENDING:
+            if table["raw"][trial.index] != PENDING:
                 raise InputError(f"trial {trial.arm}/{trial.load}/{trial.index} is recorded twice")
-            outcome = self._outcome(trial)
+            raw, delivered = _outcome(self.judge(trial)), _outcome(self.judge_delivered(trial))
+            self._note(trial)
             tokens = len(trial.completion.ids or ()) if trial.completion else 0
-            table[trial.index] = (outcome, case, trial.server, tokens)
+            table[trial.index] = (raw, delivered, case, trial.server, tokens)
             self.done[trial.arm] += 1
-            self.valid[trial.arm] += outcome == VALID
+            self.valid[trial.arm] += (delivered if self.is_parsed_only(trial.arm) else raw) == VALID
 
     def judge(self, trial: Trial) -> Judgment | None:
         """None for an error."""
@@ -67,8 +70,21 @@ class Tally:
             marker_tokens=completion.ids.count(marker) if marker is not None and completion.ids else None,
         )
 
+    def judge_delivered(self, trial: Trial) -> Judgment | None:
+        """Of the server's parsed message. None without one."""
+        if trial.completion is None or trial.completion.message is None:
+            return None
+        number, truncated = self._case_numbers[trial.case], trial.completion.finish_reason == "length"
+        return judge_message(
+            trial.completion.message, self._toolbox(number), self.cases[number].expect, truncated=truncated
+        )
+
+    def is_parsed_only(self, arm: str) -> bool:
+        """Once an arm has given any raw output, a trial without it is an error. The two are never mixed."""
+        return self._gives_raw.get(arm) is False
+
     def outcomes(self, arm: str, load: str) -> NDArray[np.int8]:
-        return self.tables[arm, load]["outcome"]
+        return self.tables[arm, load]["delivered" if self.is_parsed_only(arm) else "raw"]
 
     def evidence(self, arm: str, load: str) -> Evidence:
         lock, pin = self.lock, self.lock.loads[load]
@@ -77,15 +93,20 @@ class Tally:
         baseline = self.outcomes(lock.baseline, load)
         return Evidence.of(baseline, self.outcomes(arm, load), pin.independent_after, lock.comparisons, launches)
 
-    def _outcome(self, trial: Trial) -> int:
-        judgment = self.judge(trial)
-        if judgment is None or trial.completion is None:
+    def _note(self, trial: Trial) -> None:
+        if trial.completion is None:
             errors = self.errors[trial.arm]
             errors[str(trial.error) if trial.error in errors or len(errors) < _KINDS_OF_ERROR else "other"] += 1
-            return ERROR
+            return
+        self._gives_raw[trial.arm] = self._gives_raw.get(trial.arm) or trial.completion.text is not None
         seen = self.server_prompts[trial.arm]
         seen[trial.case] = seen.get(trial.case) or trial.completion.server_prompt
-        return VALID if judgment.finding is None else INVALID + RANK[judgment.finding]
 
     def _compile(self, case: int) -> Toolbox:
         return toolbox(self.cases[case].tools)
+
+
+def _outcome(judgment: Judgment | None) -> int:
+    if judgment is None:
+        return ERROR
+    return VALID if judgment.finding is None else INVALID + RANK[judgment.finding]

@@ -2,16 +2,18 @@
 
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from abtest.cli.commands import app
 from abtest.errors import AbtestError
 from abtest.text import printable
 
 
-def main() -> None:
+@contextmanager
+def handling_errors() -> Iterator[None]:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(prog_name="abtest")
+        yield
     except AbtestError as error:
         print(printable(f"error: {error}"), file=sys.stderr)
         sys.exit(error.exit_status)
@@ -19,3 +21,10 @@ def main() -> None:
         place = f"{error.filename}: " if error.filename else ""
         print(printable(f"error: {place}{error.strerror or error}"), file=sys.stderr)
         sys.exit(AbtestError.exit_status)
+
+
+def main() -> None:
+    from abtest.cli.commands import app
+
+    with handling_errors():
+        app(prog_name="abtest")

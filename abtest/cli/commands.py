@@ -2,21 +2,16 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
-import msgspec
 import typer
 
 from abtest import api
 from abtest.cli.display import display
-from abtest.errors import AbtestError, InputError
+from abtest.cli.outcome import apply_gate, conclude, print_json, print_summary
+from abtest.errors import InputError
 from abtest.text import json_line, printable
 from abtest.version import __version__
-
-if TYPE_CHECKING:
-    from abtest.analysis.summary import Summary
-
-GATE_FAILED = 3
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -58,7 +53,10 @@ def plan(experiment: Experiment, json: AsJson = False) -> None:
 
     with display() as progress:
         found = api.plan(experiment, progress=progress)
-    print(_json(found) if json else printable(render_plan(found)))
+    if json:
+        print_json(found)
+    else:
+        print(printable(render_plan(found)))
     if unfit := [name for name, arm in found.arms.items() if arm.problems]:
         raise InputError(f"{experiment}: as asked, these arms cannot load: {', '.join(unfit)}")
 
@@ -68,7 +66,7 @@ def lock(experiment: Experiment, json: AsJson = False) -> None:
     """Pin the experiment, and write EXP.lock beside it."""
     with display() as progress:
         path = api.lock(experiment, progress=progress)
-    print(_json({"lock": str(path)}) if json else f"Wrote {path}")
+    print(json_line({"lock": str(path)}) if json else f"Wrote {path}")
 
 
 @app.command()
@@ -84,13 +82,38 @@ def run(
     """Lock, launch, collect, judge, compare and publish."""
     with display() as progress:
         summary = api.run(experiment, out=out, address=address, progress=progress)
-    _print_summary(summary, json)
-    if not summary.finished:
-        failed = [f"{name}: {arm.cause}" for name, arm in summary.arms.items() if arm.cause]
-        raise AbtestError(
-            "\n  ".join(["the run could not finish", *failed, f"To go on with it, add --out {summary.folder}"])
+    print_summary(summary, json)
+    conclude(summary, gate, f"use --out {out or summary.folder}")
+
+
+@app.command()
+def submit(
+    experiment: Experiment,
+    address: Annotated[str, typer.Option(help="The Ray dashboard's URL.")],
+    out: Annotated[str | None, typer.Option(help="The MLflow id of a run to resume.")] = None,
+    detach: Annotated[bool, typer.Option("--detach", "--no-wait", help="Return once the job is submitted.")] = False,
+    cluster_tracking_uri: Annotated[
+        str | None,
+        typer.Option(help="MLflow's address inside the cluster, if MLFLOW_TRACKING_URI does not work there."),
+    ] = None,
+    gate: Gate = False,
+    json: AsJson = False,
+) -> None:
+    """Run the experiment as a Ray job that outlives this terminal."""
+    with display() as progress:
+        job = api.submit(
+            experiment, address, out=out, gate=gate, cluster_tracking_uri=cluster_tracking_uri, progress=progress
         )
-    _apply_gate(summary, gate)
+    links = f"Ray job {job.id}: {job.link}\nMLflow run {job.mlflow.run_id}: {job.mlflow.link or job.mlflow.uri}"
+    if detach:
+        print(json_line({"job": job.id, "job_link": job.link, "mlflow": job.mlflow}) if json else links)
+        return
+    with display(f"no longer following; the job runs on. Later: abtest report {job.mlflow.run_id}") as progress:
+        progress.say(links)
+        status = job.wait(progress)
+    if summary := job.summary():
+        print_summary(summary, json)
+    raise typer.Exit(status)
 
 
 @app.command()
@@ -98,8 +121,8 @@ def report(run: Run, gate: Gate = False, json: AsJson = False) -> None:
     """Judge and compare again from a run's records, and publish."""
     with display() as progress:
         summary = api.report(run, progress=progress)
-    _print_summary(summary, json)
-    _apply_gate(summary, gate)
+    print_summary(summary, json)
+    apply_gate(summary, gate)
 
 
 @app.command()
@@ -120,24 +143,3 @@ def judge(
         valid = counts.pop("valid", 0)
         findings = "".join(f"\n  {finding} {count}" for finding, count in counts.most_common())
         print(f"{valid} of {valid + counts.total()} valid{findings}")
-
-
-def _json(value: Any) -> str:
-    return msgspec.json.format(json_line(value), indent=2)
-
-
-def _print_summary(summary: "Summary", json: bool) -> None:
-    from abtest.reporting.terminal import render_summary
-
-    print(_json(summary) if json else printable(render_summary(summary)))
-
-
-def _apply_gate(summary: "Summary", gate: bool) -> None:
-    if gate and not summary.passes_gate:
-        held = [found.arm for found in summary.comparisons if not found.passes_gate]
-        held += [name for name, arm in summary.arms.items() if arm.status != "ok"]
-        reason = (
-            f"not shown to be within the margin: {', '.join(dict.fromkeys(held))}" if held else "nothing is compared"
-        )
-        typer.echo(f"gate failed: {reason}", err=True)
-        raise typer.Exit(GATE_FAILED)

@@ -77,7 +77,7 @@ class _Bars(_Lines):
 
 
 @contextmanager
-def display() -> Iterator[Progress]:
+def display(if_interrupted: str = "interrupted. Whatever was collected is kept.") -> Iterator[Progress]:
     try:
         if sys.stderr.isatty():
             progress = _Bars()
@@ -86,4 +86,4 @@ def display() -> Iterator[Progress]:
         else:
             yield _Lines()
     except KeyboardInterrupt:
-        raise AbtestError("interrupted. Whatever was collected is kept.") from None
+        raise AbtestError(if_interrupted) from None

@@ -33,6 +33,8 @@ def silent_environment() -> dict[str, str]:
         for name, content in (("ray_bootstrap_config.yaml", "{}"), (".ray/auth_token", secrets.token_hex(32))):
             if not (home / name).exists():
                 write_atomically(home / name, content.encode())
+    (home / ".ray").chmod(0o700)
+    (home / ".ray/auth_token").chmod(0o600)
     return {
         "HOME": str(home),
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -42,7 +44,7 @@ def silent_environment() -> dict[str, str]:
 
 
 @contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
     before = dict(os.environ)
     os.environ.update(variables)
     try:
@@ -85,7 +87,7 @@ def connected(address: str | None) -> Iterator[dict[str, str]]:
 def _start_embedded() -> None:
     import ray
 
-    with _environment(silent_environment()):
+    with environment(silent_environment()):
         ray.init(
             address="local",
             include_dashboard=False,

@@ -33,9 +33,9 @@ def api_keys(file: ExperimentFile) -> dict[str, str]:
     return keys
 
 
-def drive(resolved: Resolved, writer: RunWriter, address: str | None, progress: Progress) -> Summary:
+def drive(resolved: Resolved, writer: RunWriter, address: str | None, progress: Progress, patience: float) -> Summary:
     """However it ends, servers are stopped first, and then what was collected is summarized and published."""
-    ledger, mirror = Ledger(writer, progress), Mirror(writer.run, progress)
+    ledger, mirror = Ledger(writer, progress), Mirror(writer.run, progress, patience)
     shifts = _unfinished_shifts(resolved, ledger, progress)
     status: Status = "FAILED"
     try:

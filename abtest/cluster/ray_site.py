@@ -42,7 +42,7 @@ class RaySite:
                         f'arm "{name}" can never fit: it needs {need}\n  The cluster has {inventory(nodes)}.'
                     )
                 if not need.gpus_per_node and not runtime.python:
-                    ENGINES[runtime.engine].check_on_cpu(str(runtime.version))
+                    ENGINES[runtime.engine].check_on_cpu(runtime.version)
 
     @asynccontextmanager
     async def crew(self, posting: Posting) -> AsyncIterator[Crew]:
@@ -54,13 +54,14 @@ class RaySite:
             ]
             leader = (nodes[0].address, await stations[0].spare_port()) if need.nodes > 1 else None
             served_name = f"{arm}-{uuid4().hex[:8]}"  # no other server on the node answers to it
+            prepared = [await self._prepare(arm, node) for node in nodes]
             launches = [
                 Launch(
-                    await self._prepare(arm, node),
-                    self._settings(arm, node),
+                    prepared[rank],
+                    self._settings(arm, node, prepared[rank].on_cpu),
                     posting.pin.capture,
                     served_name,
-                    need.gpus_per_node * need.nodes,
+                    0 if prepared[rank].on_cpu else need.gpus_per_node * need.nodes,
                     need.nodes,
                     rank,
                     node.address if leader else "127.0.0.1",
@@ -78,18 +79,19 @@ class RaySite:
         task = self._preparing.get((arm, node.id))
         if task is None or (task.done() and isinstance(task.exception(), NodeLostError)):
             lock, pin = self._resolved.lock, self._resolved.lock.arms[arm]
-            packages = lock.environments[pin.runtime.environment]
             self._progress.say(f"{arm}: fetching, verifying and installing on {node.address}")
-            on_cpu = not self._needs[arm].gpus_per_node
-            work = partial(prepare, pin.artifact, pin.runtime, packages, self._resolved.file.folder, on_cpu)
+            given_gpus = bool(self._needs[arm].gpus_per_node)
+            work = partial(
+                prepare, pin.artifact, pin.runtime, lock.environments, self._resolved.file.folder, given_gpus
+            )
             task = self._preparing[arm, node.id] = asyncio.create_task(on_node(node.id, self._variables, work))
             task.add_done_callback(lambda done: done.cancelled() or done.exception())  # may never be awaited
         return task
 
-    def _settings(self, arm: str, node: Node) -> Settings:
+    def _settings(self, arm: str, node: Node, on_cpu: bool) -> Settings:
         pin, runtime = self._resolved.lock.arms[arm].runtime, self._resolved.file.experiment.arms[arm].runtime
         threads = max(1, min(_MOST_CPU_THREADS, int(node.total.get("CPU", 1)) // self._servers))
-        shared = Settings({}, {} if self._needs[arm].gpus_per_node else {"OMP_NUM_THREADS": str(threads)})
+        shared = Settings({}, {"OMP_NUM_THREADS": str(threads)} if on_cpu else {})
         # From the experiment, because the lock holds no secret.
         chosen = Settings(runtime.flags, {name: str(value) for name, value in runtime.env.items()})
         return shared | Settings(pin.artifact_flags, pin.artifact_env) | chosen

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from abtest.analysis.verdict import PENDING
 from abtest.cluster.ledger import Ledger, refusal
@@ -14,8 +15,10 @@ from abtest.collect.schedule import share
 from abtest.collect.station import Posting, Station
 from abtest.locking.resolve import Resolved
 from abtest.progress import Progress
-from abtest.records.trial import Server
+from abtest.records.trial import Server, Trial
+from abtest.runtimes.chat import conversation_fields
 from abtest.runtimes.logs import tail_of
+from abtest.workloads.case import Case
 
 _POLL_SECONDS = 0.25
 _STOP_SECONDS = 30
@@ -92,12 +95,16 @@ class Shift:
 
     def _posting(self) -> Posting:
         resolved = self.resolved
-        prompts = resolved.prompts[self.arm]
+        pin, cases = resolved.lock.arms[self.arm], zip(resolved.cases, resolved.prompts[self.arm], strict=True)
+
+        def chat(case: Case) -> dict[str, Any]:
+            return conversation_fields(case.messages, case.tools, pin.encoding.thinking, pin.encoding.effort)
+
         return Posting(
             self.arm,
-            resolved.lock.arms[self.arm],
+            pin,
             self.ledger.new_server_id(),
-            [Question(case.id, prompt) for case, prompt in zip(resolved.cases, prompts, strict=True)],
+            [Question(case.id, prompt, {} if pin.capture == "tokens" else chat(case)) for case, prompt in cases],
             resolved.lock.seed,
             resolved.file.experiment.request_timeout,
             self.api_key,
@@ -127,17 +134,29 @@ class Shift:
 
     async def _serve(self, crew: Crew, server: Server) -> None:
         leader = crew.stations[0]
-        for job in self.jobs():
+        for number, job in enumerate(self.jobs()):
+            # An endpoint's cache serves other people too, so it is left alone.
+            if number and crew.launches and not await leader.reset_cache():
+                server.notes.append(f"the prefix cache could not be reset before load {job.load}")
             await leader.begin(job)
             while True:
                 batch = await leader.take()
-                self.ledger.add(self.arm, batch.trials)
+                self.ledger.add(self.arm, self._with_text(batch.trials))
                 server.notes = list(dict.fromkeys([*server.notes, *batch.notes]))
                 if batch.failure:
                     raise ServerDownError(batch.failure)
                 if batch.done:
                     break
                 await self._watch(crew, server)
+
+    def _with_text(self, trials: list[Trial]) -> list[Trial]:
+        """The chat route gives the raw output only as ids."""
+        vocabulary, pin = self.resolved.sources[self.arm].vocabulary, self.resolved.lock.arms[self.arm]
+        for completion in (trial.completion for trial in trials):
+            if completion and completion.text is None and completion.ids:
+                stopped = completion.finish_reason != "length"
+                completion.text = vocabulary.completion_text(completion.ids, stopped, pin.artifact.eos_token_ids)
+        return trials
 
     async def _watch(self, crew: Crew, server: Server) -> None:
         for station in crew.stations:

@@ -1,11 +1,16 @@
 """Ask one server for a case's completion, in the way that the arm captures it."""
 
 import asyncio
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from abtest.collect.client import Client, whole
 from abtest.dsml.prompt import Prompt
+from abtest.runtimes.chat import ChatReply, chat_body
 from abtest.runtimes.wire import Completion, SamplingValues, completions_body, read_completion
+from abtest.spec.arm import Capture
 
 
 @dataclass(frozen=True)
@@ -14,17 +19,41 @@ class Question:
 
     case: str
     prompt: Prompt
+    chat: Mapping[str, Any]
+    """Its fields in a chat request. Empty under `capture: tokens`."""
 
 
 @dataclass(frozen=True)
 class Asker:
     client: Client
     model: str
+    capture: Capture
+    chat_fields: Mapping[str, Any]
     takes_seeds: bool
     timeout: float
 
     async def ask(self, question: Question, sampling: SamplingValues, seed: int) -> Completion:
-        body = completions_body(self.model, question.prompt, sampling, seed if self.takes_seeds else None)
-        url = f"{self.client.api}/completions"
-        async with asyncio.timeout(self.timeout), self.client.send("POST", url, body) as chunks:
+        async with asyncio.timeout(self.timeout):
+            ask = self._complete if self.capture == "tokens" else self._chat
+            return await ask(question, sampling, seed if self.takes_seeds else None)
+
+    async def _complete(self, question: Question, sampling: SamplingValues, seed: int | None) -> Completion:
+        body = completions_body(self.model, question.prompt, sampling, seed)
+        async with self.client.send("POST", f"{self.client.api}/completions", body) as chunks:
             return read_completion(await whole(chunks), question.prompt)
+
+    async def _chat(self, question: Question, sampling: SamplingValues, seed: int | None) -> Completion:
+        stream, began, first_token = self.capture == "chat-stream", time.monotonic(), None
+        body = chat_body(self.model, {**question.chat, **self.chat_fields}, sampling, seed, stream=stream)
+        reply = ChatReply()
+        async with self.client.send("POST", f"{self.client.api}/chat/completions", body) as chunks:
+            if stream:
+                async for chunk in chunks:
+                    reply.feed(chunk)
+                    if first_token is None and reply.has_output:
+                        first_token = round(time.monotonic() - began, 6)
+            else:
+                reply.add(await whole(chunks))
+        completion = reply.completion(question.prompt)
+        completion.first_token = first_token
+        return completion

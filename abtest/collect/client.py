@@ -69,6 +69,14 @@ class Client:
         async with asyncio.timeout(_CONTROL_SECONDS), self.send(method, url) as chunks:
             return await whole(chunks)
 
+    async def succeeds(self, route: str) -> bool:
+        # An engine binds its socket before the model loads, so a request may hang until then.
+        with contextlib.suppress(*FAILURES):
+            async with asyncio.timeout(3):
+                await self.control("GET", self.root + route)
+                return True
+        return False
+
     async def optional_json(self, route: str) -> dict[str, Any]:
         """Empty if the server does not offer it."""
         try:

@@ -1,11 +1,15 @@
 """What a server is asked before its trials."""
 
+import asyncio
+
 import msgspec
 
 from abtest.collect.capture import Asker, Question
-from abtest.collect.client import FAILURES, Client
+from abtest.collect.client import FAILURES, Client, HttpError
 from abtest.errors import InputError
-from abtest.runtimes.wire import BadReplyError, SamplingValues
+from abtest.runtimes.wire import BadReplyError, Completion, SamplingValues
+
+_RESET_ATTEMPTS = 20
 
 
 class Model(msgspec.Struct):
@@ -40,6 +44,24 @@ async def honours_seeds(asker: Asker, question: Question, sampling: SamplingValu
         other, first, again = [await asker.ask(question, hot, seed) for seed in (1, 2, 2)]
     except FAILURES:
         return None
-    if first.text != again.text:
+    if _output(first) != _output(again):
         return False
-    return True if first.text != other.text else None
+    return True if _output(first) != _output(other) else None
+
+
+def _output(completion: Completion) -> object:
+    message = completion.message
+    return completion.ids or completion.text or (message and (message.reasoning, message.content))
+
+
+async def reset_cache(client: Client, route: str) -> bool:
+    """Both engines decline while the last request's blocks are still held."""
+    for _ in range(_RESET_ATTEMPTS):
+        try:
+            if b"false" not in await client.control("POST", client.root + route):
+                return True
+        except FAILURES as failure:
+            if not (isinstance(failure, HttpError) and failure.status == 400):
+                return False
+        await asyncio.sleep(0.5)
+    return False

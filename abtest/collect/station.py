@@ -4,7 +4,6 @@ Its caller may be on another node, so all methods are coroutines over values tha
 """
 
 import asyncio
-import contextlib
 import platform
 from dataclasses import dataclass, field
 
@@ -12,7 +11,7 @@ from abtest.collect.capture import Asker, Question
 from abtest.collect.client import FAILURES, Client, HttpError, describe
 from abtest.collect.collector import Collector, Job, ServerDownError
 from abtest.collect.launch import EngineProcess, Launch, free_port
-from abtest.collect.probes import honours_seeds, served_model
+from abtest.collect.probes import honours_seeds, reset_cache, served_model
 from abtest.environments import hardware
 from abtest.errors import InputError
 from abtest.locking.lock import ArmPin
@@ -75,12 +74,7 @@ class Station:
         if self._process is None:
             return True
         await self.check_process()
-        with contextlib.suppress(*FAILURES):
-            # The socket is bound before the model loads, so a request may hang until then.
-            async with asyncio.timeout(3):
-                await self._http.control("GET", self._http.root + self._engine.ready_route)
-                return True
-        return False
+        return await self._http.succeeds(self._engine.ready_route)
 
     async def check_process(self) -> None:
         if self._process and (cause := self._process.why_ended()):
@@ -98,8 +92,10 @@ class Station:
             raise ServerDownError(reason) from None
         lengths = {question.case: question.prompt.length for question in posting.questions}
         check_context(lengths, self._pin.sampling.max_tokens, model.max_model_len)
-        takes_seeds = launch is None or self._engine.takes_seeds(on_cpu=not launch.gpus)
-        asker = Asker(self._http, model.id, takes_seeds, posting.request_timeout)
+        engine = self._engine = self._engine if launch else ENGINES.get(str(model.owned_by), self._engine)
+        info = await self._http.optional_json(engine.info_route)
+        takes_seeds = engine.takes_seeds(info)
+        asker = Asker(self._http, model.id, self._pin.capture, engine.chat_fields, takes_seeds, posting.request_timeout)
         self._collector = Collector(
             posting.arm,
             posting.server,
@@ -111,7 +107,6 @@ class Station:
             self._check_alive,
             self._trials.append,
         )
-        info = await self._http.optional_json(self._engine.info_route)
         version = info.get("version") or (await self._http.optional_json("/version")).get("version")
         return Observed(
             hardware=await asyncio.to_thread(hardware.describe, launch.gpus // launch.nodes) if launch else None,
@@ -120,6 +115,9 @@ class Station:
             choices=self._engine.choices(info) | (self._process.choices if self._process else {}),
             honours_seeds=await honours_seeds(asker, posting.questions[0], self._pin.sampling),
         )
+
+    async def reset_cache(self) -> bool:
+        return await reset_cache(self._http, self._engine.reset_cache_route)
 
     async def begin(self, job: Job) -> None:
         self._collecting = asyncio.create_task(self._collector.collect(job))

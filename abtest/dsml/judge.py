@@ -42,6 +42,13 @@ def judge(
         faults.append(Fault(Finding.TRUNCATED, len(raw)))
     if marker_tokens is not None and marker_tokens < len(every_tag):
         faults.append(Fault(Finding.SPELLED_MARKER, raw.find(MARKER_TOKEN)))
+    return concluded(raw, body, invokes, faults, tools, expectation)
+
+
+def concluded(
+    raw: str, body: int, invokes: list[Invoke], faults: list[Fault], tools: Toolbox, expectation: Expectation
+) -> Judgment:
+    """Add what the tools and the expectation say to the faults of the markup."""
     for invoke in invokes:
         if schema := tools.schemas.get(invoke.name):
             faults += schema.faults(invoke)

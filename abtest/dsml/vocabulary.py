@@ -12,6 +12,8 @@ from tokenizers import CompiledTokenizer, Tokenizer
 from abtest.dsml.prompt import pack
 from abtest.errors import InputError
 
+_END_TOKENS = ("<｜end▁of▁sentence｜>", "<|im_end|>")
+
 
 class Vocabulary:
     def __init__(self, path: Path) -> None:
@@ -26,6 +28,10 @@ class Vocabulary:
     def _encode_text(self, text: str) -> bytes:
         """Plain text stays text: a control token typed in it is spelt out, not turned into its id."""
         return pack(self._plain.encode(text, add_special_tokens=False, padding=None, truncation=None).ids)
+
+    def completion_text(self, ids: Sequence[int], stopped: bool, eos_ids: Sequence[int]) -> str:
+        ends = {*eos_ids, *(self.added.get(token) for token in _END_TOKENS)}
+        return self.decode(ids[:-1] if stopped and ids[-1] in ends else ids)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(list(ids), skip_special_tokens=False)

@@ -19,6 +19,11 @@ class Hardware(msgspec.Struct, frozen=True, omit_defaults=True):
         return f"{self.gpus}×{self.model}" if self.gpus else f"CPU ({self.model})"
 
 
+def has_gpu() -> bool:
+    """Whatever the node has declared to Ray."""
+    return any(Path("/dev", device).exists() for device in ("nvidiactl", "kfd", "dxg"))
+
+
 def describe(gpus: int) -> Hardware:
     """Of the GPUs that Ray gave this process, or of the CPU."""
     if not gpus:

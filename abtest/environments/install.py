@@ -22,7 +22,8 @@ from abtest.secrets import scrub
 Packages = dict[str, str]
 """Names and exact versions."""
 
-PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+# Versions that install on abtest's oldest Python install on the later ones too, so one lock serves every node.
+_OLDEST_PYTHON = "3.11"
 
 _LIST_PACKAGES = (
     "import importlib.metadata as m, json;"
@@ -39,9 +40,9 @@ class Requirements(msgspec.Struct, frozen=True):
 def resolve(requirements: Requirements) -> Packages:
     """The versions for a Linux node. Remembered, so that later runs use one build and need no index."""
     machine = "aarch64" if sys.platform == "linux" and platform.machine() == "aarch64" else "x86_64"
-    remembered = cache_folder("resolutions") / f"{digest([requirements, PYTHON, machine])}.json"
+    remembered = cache_folder("resolutions") / f"{digest([requirements, machine])}.json"
     if not remembered.exists():
-        target = ["--python-version", PYTHON, "--python-platform", f"{machine}-manylinux_2_39"]
+        target = ["--python-version", _OLDEST_PYTHON, "--python-platform", f"{machine}-manylinux_2_39"]
         listing = _uv_pip(
             ["compile", "-", "--no-header", "--no-annotate", "--python", sys.executable, *target],
             requirements,
@@ -55,7 +56,7 @@ def resolve(requirements: Requirements) -> Packages:
 
 def install(requirements: Requirements, pins: Packages) -> Path:
     """The interpreter of an environment that holds the requirements at their pinned versions."""
-    folder = cache_folder("environments") / digest([requirements, pins, PYTHON])[:16]
+    folder = cache_folder("environments") / digest([requirements, pins, sys.version_info[:2]])[:16]
     python, complete = folder / "bin" / "python", folder / "complete"
     with FileLock(folder.with_suffix(".lock")):
         if not (complete.exists() and python.exists()):

@@ -70,8 +70,11 @@ class RuntimePin(Pin, frozen=True, kw_only=True):
 
     @property
     def environment(self) -> str:
-        """Its key in the lock's `environments`."""
         return self.python or f"{self.engine}=={self.version}"
+
+    def environment_on(self, cpu: bool) -> str:
+        """Its key in the lock's `environments`."""
+        return f"{self.environment} on a CPU" if cpu and not self.python else self.environment
 
 
 class EncodingPin(Pin, frozen=True, kw_only=True):

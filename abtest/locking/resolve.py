@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-import msgspec
+from msgspec.structs import replace
 
 from abtest.artifacts import lineage
 from abtest.dsml.prompt import Prompt
@@ -82,16 +82,23 @@ def complete(resolved: Resolved, earlier: Lock | None, progress: Progress) -> Re
         if arm.artifact.quantize:
             progress.say(f"{name}: preparing {arm.artifact.label}")
             with file.blame("arms", name, "artifact"):
-                arms[name] = msgspec.structs.replace(arm, artifact=resolved.sources[name].derived(arm.artifact))
-        key = arm.runtime.environment
-        if earlier and key in earlier.environments:
-            environments[key] = earlier.environments[key]
-        elif not arm.endpoint and key not in environments:
-            progress.say(f"pinning the packages of {key}")
-            with file.blame("arms", name, "runtime"):
-                environments[key] = pin_packages(arm.runtime, file.folder)
-    lock = msgspec.structs.replace(resolved.lock, arms=arms, environments=environments)
+                arms[name] = replace(arm, artifact=resolved.sources[name].derived(arm.artifact))
+        if arm.endpoint:
+            continue
+        keys = [arm.runtime.environment_on(cpu) for cpu in (False, True)]
+        locked = {key: packages for key, packages in (earlier.environments if earlier else {}).items() if key in keys}
+        with file.blame("arms", name, "runtime"):
+            environments |= locked or pin_packages(arm.runtime, file.folder)
+    lock = replace(resolved.lock, arms=arms, environments=environments)
     return Resolved(file, lock, resolved.cases, resolved.prompts, resolved.sources)
+
+
+def without_completion(lock: Lock) -> Lock:
+    arms = {
+        name: replace(arm, artifact=replace(arm.artifact, files={})) if arm.artifact.quantize else arm
+        for name, arm in lock.arms.items()
+    }
+    return replace(lock, arms=arms, environments={})
 
 
 def refuse_drift(locked: Lock, now: Lock, what: str, way_out: str) -> None:

@@ -31,7 +31,7 @@ def pin_runtime(file: ExperimentFile, name: str, artifact: ArtifactPin) -> Runti
     version = runtime.version or (None if runtime.python else engine.default_version)
     with file.blame("arms", name, "runtime", "version"):
         version = version and _checked_version(version, engine.name)
-    needs = engine.needs(artifact.config, artifact.formats)
+    needs = engine.needs(artifact.config, artifact.formats, runtime.gpu_type)
     return RuntimePin(
         engine=engine.name,
         version=version,
@@ -63,9 +63,21 @@ def interpreter(python: str, base: Path) -> Path:
     return base / Path(python).expanduser()
 
 
-def pin_packages(runtime: RuntimePin, base: Path) -> Packages:
-    """Empty for an interpreter that only the nodes have. Each server then records what it found."""
+def pin_packages(runtime: RuntimePin, base: Path) -> dict[str, Packages]:
+    """For each device that the arm may get. Where the packages are not known, each server records what it found."""
     if runtime.python:
         python = interpreter(runtime.python, base)
-        return installed_packages(python) if python.exists() else {}
-    return resolve(ENGINES[runtime.engine].requirements(str(runtime.version), on_cpu=False))
+        return {runtime.environment: installed_packages(python) if python.exists() else {}}
+    engine = ENGINES[runtime.engine]
+    if runtime.gpus == 0:
+        engine.check_on_cpu(runtime.version)
+    devices = [runtime.gpus == 0] + [True] * (runtime.gpus is None and runtime.version == engine.cpu_version)
+    pinned: dict[str, Packages] = {}
+    for on_cpu in devices:
+        try:
+            pinned[runtime.environment_on(on_cpu)] = resolve(engine.requirements(str(runtime.version), on_cpu))
+        except InputError:
+            # An index that lacks the GPU kernels can still serve a run on the CPU.
+            if on_cpu == devices[-1]:
+                raise
+    return pinned

@@ -63,7 +63,7 @@ def is_being_written(path: Path) -> bool:
 
 
 @contextmanager
-def writing(path: Path, resolved: Resolved) -> Iterator[RunWriter]:
+def writing(path: Path, resolved: Resolved, run_id: str | None = None) -> Iterator[RunWriter]:
     """Start a run in `path`, or go on with the one that is there."""
     with ExitStack() as stack:
         path.mkdir(parents=True, exist_ok=True)
@@ -72,7 +72,7 @@ def writing(path: Path, resolved: Resolved) -> Iterator[RunWriter]:
         except Timeout:
             raise InputError(f"another abtest is writing to {path}") from None
         if not holds_a_run(path):
-            _create(path, resolved)
+            _create(path, resolved, run_id or uuid4().hex)
         (path / folder.LOGS).mkdir(exist_ok=True)
         trials, servers = (
             stack.enter_context(closing(Appender(path / name))) for name in (folder.TRIALS, folder.SERVERS)
@@ -80,13 +80,13 @@ def writing(path: Path, resolved: Resolved) -> Iterator[RunWriter]:
         yield RunWriter(RunFolder(path), trials, servers)
 
 
-def _create(path: Path, resolved: Resolved) -> None:
+def _create(path: Path, resolved: Resolved, run_id: str) -> None:
     resolved.lock.write(path / folder.LOCK)
     prompts = {prompt.hash: prompt for arm in resolved.prompts.values() for prompt in arm}
     for name, records in ((folder.CASES, resolved.cases), (folder.PROMPTS, _stored(prompts.values()))):
         write_atomically(path / name, msgspec.json.Encoder().encode_lines(records))
     # Last, because its presence says that the rest is there.
-    manifest = Manifest(folder.FORMAT, uuid4().hex, __version__, time.time())
+    manifest = Manifest(folder.FORMAT, run_id, __version__, time.time())
     write_atomically(path / folder.MANIFEST, msgspec.json.encode(manifest))
 
 

@@ -11,15 +11,15 @@ from abtest.files import snapshot, write_atomically
 from abtest.records import folder
 from abtest.records.folder import RunFolder
 from abtest.reporting.pins import arm_params, experiment_params
-from abtest.reporting.store import mlflow_client, tracking_uri
-from abtest.secrets import without_credentials
+from abtest.reporting.remote import HEARTBEAT_TAG, RUN_TAG, experiment_id
+from abtest.reporting.store import TrackingError, mlflow_client, public_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 Status = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
 
-RUN_TAG = "abtest.run"
+_TRIALS_TAG = "abtest.trials"
 _ARM_TAG = "abtest.arm"
 
 
@@ -40,7 +40,11 @@ class Publisher:
         tracking = summary.mlflow = self.open()
         save_summary(self._run, summary)
         with mlflow_client() as client:
+            trials = sum(result.trials for result in summary.results)
+            if int(client.get_run(tracking.run_id).data.tags.get(_TRIALS_TAG, 0)) > trials:
+                raise TrackingError(f"MLflow run {tracking.run_id} has more trials than this folder; use it instead")
             self._upload(client, tracking.run_id)
+            client.set_tag(tracking.run_id, _TRIALS_TAG, trials)
             client.set_tag(tracking.run_id, "mlflow.note.content", "\n\n".join(map(_as_text, summary.answer))[:8000])
             for name, child in self._children.items():
                 self._log_arm(client, child, name, summary)
@@ -49,11 +53,17 @@ class Publisher:
             _set_status(client, tracking.run_id, status)
         return tracking
 
+    def beat(self) -> None:
+        """Shows a second writer, on another machine, that this one is alive."""
+        if self._tracking:
+            with mlflow_client() as client:
+                client.set_tag(self._tracking.run_id, HEARTBEAT_TAG, time.time())
+
     def _find_or_create(self, client: "MlflowClient") -> Tracking:
         from mlflow.entities import Param
 
         lock, run_id = self._run.lock, self._run.manifest.id
-        experiment = _experiment_id(client, lock.name)
+        experiment = experiment_id(client, lock.name)
         found = client.search_runs([experiment], f"tags.`{RUN_TAG}` = '{run_id}'")
         known = {run.data.tags.get(_ARM_TAG): run.info.run_id for run in found}
 
@@ -70,7 +80,7 @@ class Publisher:
             # Only children tagged as evaluations are unfolded and charted by MLflow's UI.
             tags = {_ARM_TAG: arm, "mlflow.parentRunId": parent, "mlflow.runType": "evaluation"}
             self._children[arm] = run_for(arm, arm, tags, arm_params(lock, arm))
-        return Tracking(without_credentials(tracking_uri()), experiment, parent)
+        return Tracking(public_uri(), experiment, parent)
 
     def _log_arm(self, client: "MlflowClient", child: str, name: str, summary: Summary) -> None:
         from mlflow.entities import Metric, RunTag
@@ -113,22 +123,6 @@ class Publisher:
 
 def save_summary(run: RunFolder, summary: Summary) -> None:
     write_atomically(run.path / folder.SUMMARY, summary.to_json().encode() + b"\n")
-
-
-def _experiment_id(client: "MlflowClient", name: str) -> str:
-    from mlflow.exceptions import MlflowException
-
-    experiment = client.get_experiment_by_name(name)
-    if experiment is None:
-        try:
-            return str(client.create_experiment(name))
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
-            return _experiment_id(client, name)
-    if experiment.lifecycle_stage == "deleted":  # its name stays taken
-        return _experiment_id(client, f"{name}+")
-    return str(experiment.experiment_id)
 
 
 def _set_status(client: "MlflowClient", run_id: str, status: str) -> None:

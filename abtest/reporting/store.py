@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from abtest.errors import AbtestError
-from abtest.secrets import scrub
+from abtest.secrets import scrub, without_credentials
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -43,7 +43,11 @@ def mlflow_client() -> Iterator["MlflowClient"]:
         raise
     except Exception as error:  # each store and artifact backend raises its own kinds
         reason = str(error).partition("\n")[0][:300]
-        raise TrackingError(scrub(f"MLflow at {tracking_uri()}: {reason}")) from error
+        raise TrackingError(scrub(f"MLflow at {public_uri()}: {reason}")) from error
+
+
+def public_uri() -> str:
+    return without_credentials(tracking_uri())
 
 
 def tracking_uri() -> str:

@@ -37,7 +37,7 @@ def _results(summary: Summary) -> str:
         [
             result.arm,
             result.load,
-            f"{_rate(result.valid, result):>6}  {result.valid}/{result.completions}",
+            f"{_rate(result.valid, result):>6}  {result.valid}/{result.completions}{_after_parser(result)}",
             _rate(result.well_formed, result),
             _rate(result.grounded, result),
             str(result.errors),
@@ -47,6 +47,12 @@ def _results(summary: Summary) -> str:
         for result in summary.results
     ]
     return table(rows)
+
+
+def _after_parser(result: Result) -> str:
+    if result.parsed_only:
+        return " (parsed only)"
+    return "" if result.delivered_valid is None else f" ({result.delivered_valid} as delivered)"
 
 
 def _rate(count: int, result: Result) -> str:

@@ -12,6 +12,7 @@ _SILENT = {
     "HF_HUB_OFFLINE": "1",
     "PYTHONUNBUFFERED": "1",
 }
+_ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 _NOT_INHERITED = (
     "RAY_",
     "PYTHONPATH",
@@ -24,7 +25,11 @@ _NOT_INHERITED = (
 
 def server_command(engine: Engine, seat: Seat, capture: str, chosen: Settings) -> tuple[list[str], dict[str, str]]:
     """The interpreter's arguments, and the variables that abtest or the experiment sets."""
-    settings = Settings({}, _SILENT) | engine.defaults(seat, capture, chosen.flags) | chosen
+    settings = (
+        Settings({}, _SILENT | ({} if seat.leader else _ON_LOOPBACK))
+        | engine.defaults(seat, capture, chosen.flags)
+        | chosen
+    )
     settings |= engine.owned(seat, chosen.env)
     if not seat.gpus:
         settings |= Settings({}, {"CUDA_VISIBLE_DEVICES": ""})

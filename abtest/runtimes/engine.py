@@ -50,6 +50,7 @@ class Engine(ABC):
     name: ClassVar[str]
     default_version: ClassVar[str]
     oldest_version: ClassVar[str]
+    cpu_version: ClassVar[str]
     owned_flags: ClassVar[frozenset[str]]
     """They decide what is served and to whom, so only abtest sets them."""
     owned_env: ClassVar[frozenset[str]]
@@ -59,7 +60,9 @@ class Engine(ABC):
     info_route: ClassVar[str]
     ready_route: ClassVar[str]
     reset_cache_route: ClassVar[str]
-    logged_choices: ClassVar[Mapping[str, re.Pattern[str]]]
+    chat_fields: ClassVar[Mapping[str, Any]]
+    """What makes the chat route return prompt and output ids."""
+    logged_choices: ClassVar[Mapping[str, re.Pattern[str]]] = {}
     """What the engine picks by itself and mentions only in its log."""
 
     @abstractmethod
@@ -78,7 +81,7 @@ class Engine(ABC):
         """What they may not."""
 
     @abstractmethod
-    def needs(self, config: Mapping[str, Any], formats: Mapping[str, str]) -> Settings:
+    def needs(self, config: Mapping[str, Any], formats: Mapping[str, str], gpu_type: str | None) -> Settings:
         """What a checkpoint's real formats need in order to load."""
 
     @abstractmethod
@@ -93,10 +96,11 @@ class Engine(ABC):
         """Known reasons why this version will not load a checkpoint with this config."""
         yield from ()
 
-    def check_on_cpu(self, version: str) -> None:  # noqa: B027
-        """Raises InputError if this version cannot generate without a GPU."""
+    def check_on_cpu(self, version: str | None) -> None:
+        if version != self.cpu_version:
+            raise InputError(f"without a GPU, abtest runs only {self.name} {self.cpu_version}, not {version}")
 
-    def takes_seeds(self, on_cpu: bool) -> bool:
+    def takes_seeds(self, info: Mapping[str, Any]) -> bool:
         return True
 
     def arguments(self, flags: Mapping[str, Any]) -> list[str]:
@@ -115,6 +119,10 @@ class Engine(ABC):
         for owned in sorted(self.owned_flags):
             if flag == owned or (owned.startswith(flag) and not owned.startswith(flag + "-") and len(flag) > 2):
                 raise InputError(f'abtest sets the flag "{owned}" itself, so an experiment may not')
+
+
+def is_v4(config: Mapping[str, Any]) -> bool:
+    return "DeepseekV4ForCausalLM" in (config.get("architectures") or [])
 
 
 def flag_text(value: Any) -> str:

@@ -8,9 +8,8 @@ from typing import Any
 from packaging.version import Version
 
 from abtest.environments.install import Requirements
-from abtest.errors import InputError
 from abtest.runtimes.cpu import plugin
-from abtest.runtimes.engine import Engine, Seat, Settings
+from abtest.runtimes.engine import Engine, Seat, Settings, is_v4
 
 _PARALLELISM = ("tensor-parallel-size", "data-parallel-size", "pipeline-parallel-size")
 _V4_CHAT = {
@@ -30,6 +29,7 @@ class Vllm(Engine):
     name = "vllm"
     default_version = plugin.VLLM_VERSION
     oldest_version = "0.20.0"
+    cpu_version = plugin.VLLM_VERSION
     owned_flags = frozenset(
         {"host", "port", "uds", "root-path", "api-key", "hf-token", "ssl-keyfile", "ssl-certfile", "config"}
         | {"model", "served-model-name", "revision", "tokenizer", "tokenizer-revision", "hf-config-path"}
@@ -42,15 +42,12 @@ class Vllm(Engine):
     info_route = "/server_info?config_format=json"
     ready_route = "/health"
     reset_cache_route = "/reset_prefix_cache"
+    chat_fields = {"return_token_ids": True}
     logged_choices = _LOGGED_CHOICES
 
     def requirements(self, version: str, on_cpu: bool) -> Requirements:
         # /server_info answers 500 in an environment without pip.
         return Requirements((f"vllm=={version}", "pip"), plugin.UNUSED_PACKAGES if on_cpu else ())
-
-    def check_on_cpu(self, version: str) -> None:
-        if version != plugin.VLLM_VERSION:
-            raise InputError(f"without a GPU, abtest runs only vLLM {plugin.VLLM_VERSION}, not {version}")
 
     def program(self, seat: Seat) -> list[str]:
         return ["-m", "vllm.entrypoints.cli.main", "serve", str(seat.model_folder)]
@@ -83,15 +80,15 @@ class Vllm(Engine):
             owned_env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         return Settings(flags, owned_env)
 
-    def needs(self, config: Mapping[str, Any], formats: Mapping[str, str]) -> Settings:
+    def needs(self, config: Mapping[str, Any], formats: Mapping[str, str], gpu_type: str | None) -> Settings:
         # With no expert_dtype in the config, vLLM takes V4's experts for FP4.
-        if _is_v4(config) and formats.get("experts") == "fp8" and config.get("expert_dtype") != "fp8":
+        if is_v4(config) and formats.get("experts") == "fp8" and config.get("expert_dtype") != "fp8":
             return Settings({"hf-overrides": {"expert_dtype": "fp8"}}, {})
         return Settings({}, {})
 
     def traps(self, version: str, config: Mapping[str, Any]) -> Iterator[str]:
         lacks_scale_format = "scale_fmt" not in (config.get("quantization_config") or {})
-        if _is_v4(config) and lacks_scale_format and Version(version) < Version("0.24"):
+        if is_v4(config) and lacks_scale_format and Version(version) < Version("0.24"):
             yield (
                 "config.json has no quantization_config.scale_fmt. vLLM 0.20 dies on that with a KeyError; "
                 "0.24 and later do not need it"
@@ -115,7 +112,3 @@ class Vllm(Engine):
 
     def switched_off(self, flag: str) -> list[str]:
         return [f"--{flag}", "false"] if "." in flag else [f"--no-{flag}"]
-
-
-def _is_v4(config: Mapping[str, Any]) -> bool:
-    return "DeepseekV4ForCausalLM" in (config.get("architectures") or [])

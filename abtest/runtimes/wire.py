@@ -1,10 +1,13 @@
 """Requests and replies on the routes that engines share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
+from abtest.dsml.conversation import Message
 from abtest.dsml.prompt import Prompt, pack, unpack
 
 
@@ -23,12 +26,16 @@ class SamplingValues(msgspec.Struct, frozen=True):
 
 class Completion(msgspec.Struct, omit_defaults=True, gc=False):
     text: str | None
-    """The raw output, before any parser, without the end-of-sequence token."""
+    """The raw output, before any parser, without the end-of-sequence token. None if the server withholds it."""
     finish_reason: str
     ids: list[int] | None = None
     cached_tokens: int | None = None
     server_prompt: str | None = None
     """The hash of the prompt ids that the server used, if they are not the ones that abtest rendered."""
+    message: Message | None = None
+    """What the server's parser made of it, on the chat route."""
+    first_token: float | None = None
+    """Seconds until it came, in a stream."""
 
 
 class BadReplyError(Exception):
@@ -64,13 +71,24 @@ _decode_reply = msgspec.json.Decoder(_Reply).decode
 _FINISHED = frozenset({"stop", "length", "tool_calls"})
 
 
+def sampling_fields(sampling: SamplingValues, seed: int | None) -> dict[str, Any]:
+    return msgspec.structs.asdict(sampling) | ({} if seed is None else {"seed": seed})
+
+
+@contextmanager
+def unreadable_as_bad_reply() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OverflowError, RecursionError) as error:
+        raise BadReplyError(f"unreadable reply: {error}") from None
+
+
 def completions_body(model: str, prompt: Prompt, sampling: SamplingValues, seed: int | None) -> bytes:
     return msgspec.json.encode(
         {
             "model": model,
             "prompt": msgspec.Raw(_ids_json(prompt)),
-            **msgspec.structs.asdict(sampling),
-            **({} if seed is None else {"seed": seed}),
+            **sampling_fields(sampling, seed),
             "skip_special_tokens": False,
             "return_token_ids": True,
         }
@@ -78,7 +96,7 @@ def completions_body(model: str, prompt: Prompt, sampling: SamplingValues, seed:
 
 
 def read_completion(body: bytes, prompt: Prompt) -> Completion:
-    try:
+    with unreadable_as_bad_reply():
         reply = _decode_reply(body)
         if not reply.choices:
             raise BadReplyError(error_message(body))
@@ -90,8 +108,6 @@ def read_completion(body: bytes, prompt: Prompt) -> Completion:
             reply.usage.cached_tokens if reply.usage else None,
             other_prompt(choice.prompt_token_ids, prompt),
         )
-    except (ValueError, OverflowError, RecursionError) as error:
-        raise BadReplyError(f"unreadable reply: {error}") from None
 
 
 def finished(reason: str | None) -> str:

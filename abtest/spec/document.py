@@ -8,11 +8,9 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from abtest.errors import InputError
-from abtest.files import read_text
 
 KeyPath = tuple[str | int, ...]
 
-MAX_CHARACTERS = 2**20
 MAX_VALUES = 100_000
 MAX_DEPTH = 32
 
@@ -22,14 +20,14 @@ _TYPED_TAGS = {f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "bool")}
 
 
 class Document:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, text: str) -> None:
         self.path = path
         self.lines: dict[KeyPath, int] = {(): 1}
         self._yaml = YAML(typ="safe", pure=True)
         self._yaml.max_depth = MAX_DEPTH
         self._values = 0
         try:
-            root = self._yaml.compose(read_text(path, MAX_CHARACTERS))
+            root = self._yaml.compose(text)
         except MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             problem = f"nested over {MAX_DEPTH} deep" if "depth" in str(error.problem) else error.problem

@@ -8,17 +8,23 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from abtest.errors import InputError
+from abtest.files import read_text
 from abtest.spec.document import Document
 from abtest.spec.experiment import Experiment
 from abtest.spec.section import NAME_PATTERN
 
+MAX_CHARACTERS = 2**20
+
 
 class ExperimentFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, text: str | None = None) -> None:
         self.path = path
         self.folder = path.absolute().parent
         self.lock_path = path.with_suffix(".lock")
-        document = Document(path)
+        self.text = read_text(path, MAX_CHARACTERS) if text is None else text
+        self.moved: dict[str, Path] = {}
+        """Where the files that it names are, once they have travelled with a job."""
+        document = Document(path, self.text)
         self.at = document.at
         if not isinstance(document.value, dict):
             raise InputError(f"{path}: not an experiment\n  `abtest init` writes one to start from.")
@@ -26,6 +32,9 @@ class ExperimentFile:
             self.experiment = Experiment.model_validate({"name": path.stem} | document.value)
         except ValidationError as error:
             raise InputError(self._explain(error.errors()[0])) from None
+
+    def find(self, name: str) -> Path:
+        return self.moved.get(name) or self.path.parent / Path(name).expanduser()
 
     @contextmanager
     def blame(self, *keys: str | int) -> Iterator[None]:

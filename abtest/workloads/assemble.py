@@ -10,7 +10,7 @@ def assemble(file: ExperimentFile) -> list[Case]:
     cases: list[Case] = []
     places: dict[str, str] = {}
     for number, workload in enumerate(file.experiment.workload):
-        path, before = file.path.parent / workload.requests, len(cases)
+        path, before = file.find(workload.requests), len(cases)
         if not path.is_file():
             raise InputError(f"{file.at('workload', number)}: there is no file {path}")
         for place, case in read_requests(path):

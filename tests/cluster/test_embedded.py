@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from abtest.records.folder import RunFolder
-from tests.support.processes import is_running, marked, wait_for
+from tests.support.processes import is_running, listening_addresses, marked, wait_for
 
 pytestmark = pytest.mark.ray
 
@@ -73,8 +73,7 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(cli, experiment, endin
     )
     wait_for(lambda: Path("run/trials.jsonl").exists() and Path("run/trials.jsonl").stat().st_size)
     processes = {*marked("MARK", mark), *psutil.Process(driver.pid).children(recursive=True)}
-    listeners = {c.laddr.ip for p in processes if is_running(p) for c in p.net_connections() if c.status == "LISTEN"}
-    assert listeners <= {"127.0.0.1", "::ffff:127.0.0.1"}
+    assert listening_addresses(processes) == {"127.0.0.1"}
     if ending == signal.SIGINT:
         os.killpg(driver.pid, ending)  # as a terminal does
         assert driver.communicate(timeout=30)[1].endswith("error: interrupted. Whatever was collected is kept.\n")

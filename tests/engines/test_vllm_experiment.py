@@ -12,10 +12,9 @@ import abtest
 from abtest import RefusedError
 from abtest.artifacts.derive import derive
 from abtest.artifacts.locate import locate
+from tests.engines.conftest import MODEL
 
 pytestmark = pytest.mark.engine
-
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def starter(extra_arm, **replacements):

@@ -1,6 +1,7 @@
 """Tiny checkpoints, with a byte-level tokenizer that has DeepSeek's control tokens."""
 
 import json
+import re
 
 import ml_dtypes
 import numpy as np
@@ -33,6 +34,15 @@ def tokenizer_json(control_tokens=CONTROL_TOKENS):
         "decoder": byte_level,
         "model": {"type": "BPE", "vocab": alphabet, "merges": []},
     }
+
+
+def token_ids(text):
+    pieces = re.split("(｜DSML｜|</think>)", text)
+    return [
+        id
+        for piece in pieces
+        for id in ([256 + CONTROL_TOKENS.index(piece)] if piece in CONTROL_TOKENS else piece.encode())
+    ]
 
 
 def weights(seed=0, dtype=ml_dtypes.bfloat16):

@@ -26,3 +26,10 @@ def marked(name, value):
             if process.environ().get(name) == value and is_running(process):
                 found.append(process)
     return found
+
+
+def listening_addresses(processes):
+    connections = (
+        connection for process in processes if is_running(process) for connection in process.net_connections()
+    )
+    return {connection.laddr.ip.removeprefix("::ffff:") for connection in connections if connection.status == "LISTEN"}

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 import random
 import threading
 
@@ -27,6 +28,7 @@ class ScriptedServer:
         self.healthy = True
         self.app = web.Application(client_max_size=2**28)
         self.app.add_routes([web.get("/v1/models", self._models), web.post("/v1/completions", self._completions)])
+        self.app.add_routes([web.post("/v1/chat/completions", self._chat)])
 
     def start(self):
         self._loop = asyncio.new_event_loop()
@@ -59,6 +61,17 @@ class ScriptedServer:
         if isinstance(reply, web.StreamResponse):
             return reply
         return web.json_response({"choices": [{"finish_reason": "stop"} | reply]})
+
+    async def _chat(self, request):
+        reply = await self.answer(request)
+        if isinstance(reply, web.StreamResponse):
+            return reply
+        message = reply.pop("message", None) or {"content": reply.pop("text")}
+        if not (await request.json()).get("stream"):
+            return web.json_response({"choices": [{"finish_reason": "stop", "message": message} | reply]})
+        choices = [{"delta": message}, {"delta": {}, "finish_reason": "stop"} | reply]
+        events = [json.dumps({"choices": [choice]}) for choice in choices]
+        return web.Response(text="".join(f"data: {event}\n\n" for event in [*events, "[DONE]"]))
 
     async def answer(self, request):
         if (refusal := self._refusal(request)) is not None:

@@ -47,7 +47,7 @@ def main():
     judge = failing(float(setting("FAILURE_RATE", 0)), setting("SALT", 0))
 
     async def script(body):
-        await asyncio.sleep(float(setting("DELAY", 0.001)))
+        await asyncio.sleep(0.25 if Path(setting("SLOW_WHILE", "/none")).exists() else float(setting("DELAY", 0.001)))
         if len(server.bodies) > int(setting("DIE_AFTER", 10**9)):
             print("RuntimeError: planted crash")
             os._exit(9)

@@ -1,0 +1,106 @@
+"""SGLang."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from abtest.environments.install import Requirements
+from abtest.runtimes.engine import Engine, Seat, Settings, is_v4
+
+_GPU_ONLY = (
+    *("cuda-python", "flashinfer-python", "humming-kernels", "kernels", "numba", "nvidia-cutlass-dsl"),
+    *("nvidia-mathdx", "nvshmem4py-cu13", "quack-kernels", "sgl-deep-ep", "sgl-deep-gemm", "sgl-fa3"),
+    *("sgl-flash-mla", "sglang-kernel", "tilelang", "tml-renderers", "torch-memory-saver"),
+)
+_UNUSED = ("datasets", "modelscope", "outlines", "py-spy", "timm", "torchaudio", "torchcodec")
+_CPU_FLAGS = {
+    "device": "cpu",
+    "attention-backend": "torch_native",
+    # SGLang's own model classes need compiled kernels.
+    "model-impl": "transformers",
+    "max-total-tokens": 32768,
+    "sleep-on-idle": True,
+}
+_HOPPER = ("H100", "H200", "H20", "H800")
+
+
+class Sglang(Engine):
+    name = "sglang"
+    default_version = "1.0.1"
+    oldest_version = "0.5.22"
+    cpu_version = "1.0.1"
+    owned_flags = frozenset(
+        {"host", "port", "api-key", "admin-api-key", "ssl-keyfile", "ssl-certfile", "config", "grpc-mode"}
+        | {"model-path", "model", "served-model-name", "revision", "tokenizer-path", "skip-tokenizer-init"}
+        | {"sampling-defaults", "preferred-sampling-params", "allow-auto-truncate"}
+        | {"nnodes", "node-rank", "dist-init-addr", "nccl-init-addr"}
+    )
+    owned_env = frozenset({"SGLANG_HOST_IP", "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE"})
+    env_prefixes = ("SGLANG_", "SGL_")
+    context_flag = "context-length"
+    info_route = "/server_info"
+    # /health would generate a token.
+    ready_route = "/ready"
+    reset_cache_route = "/flush_cache"
+    chat_fields = {"return_input_ids_in_sglext": True, "return_output_ids_in_sglext": True}
+
+    def requirements(self, version: str, on_cpu: bool) -> Requirements:
+        if not on_cpu:
+            return Requirements((f"sglang=={version}",))
+        # DeepSeek's own build of the encoder stands in for SGLang's, which has the same module name.
+        needed = ("deepseek-recipe==0.2.0", "dill", "jsonschema", "loguru")
+        return Requirements((f"sglang=={version}", *needed), (*_GPU_ONLY, *_UNUSED, "sgl-deepseek-recipe"))
+
+    def program(self, seat: Seat) -> list[str]:
+        return ["-m", "sglang.launch_server", "--model-path", str(seat.model_folder)]
+
+    def defaults(self, seat: Seat, capture: str, flags: Mapping[str, Any]) -> Settings:
+        defaults: dict[str, Any] = {"enable-metrics": True, "enable-cache-report": True}
+        if capture != "tokens":
+            defaults |= {"tool-call-parser": "deepseekv4", "reasoning-parser": "deepseek-v4"}
+        if not seat.gpus:
+            return Settings(defaults | _CPU_FLAGS, {"TORCHDYNAMO_DISABLE": "1"})
+        if seat.gpus > 1 and not any(flag.startswith(("tp", "dp", "pp")) or "parallel-size" in flag for flag in flags):
+            defaults["tp-size"] = seat.gpus
+        return Settings(defaults, {})
+
+    def owned(self, seat: Seat, env: Mapping[str, str]) -> Settings:
+        flags: dict[str, Any] = {
+            "host": "127.0.0.1",
+            "port": seat.port,
+            "served-model-name": seat.served_name,
+            "sampling-defaults": "openai",
+        }
+        owned_env = {"SGLANG_HOST_IP": seat.address}
+        if seat.leader:
+            flags |= {"nnodes": seat.nodes, "node-rank": seat.rank, "dist-init-addr": "{}:{}".format(*seat.leader)}
+        else:
+            # torch's TCP rendezvous would listen on all interfaces.
+            owned_env["SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE"] = f"file://{seat.scratch}/rendezvous"
+        return Settings(flags, owned_env)
+
+    def needs(self, config: Mapping[str, Any], formats: Mapping[str, str], gpu_type: str | None) -> Settings:
+        experts = formats.get("experts") if is_v4(config) else None
+        if experts == "fp8":
+            return Settings({}, {"SGLANG_DSV4_FP4_EXPERTS": "0"})
+        if experts == "mxfp4" and (gpu_type or "").upper() in _HOPPER:
+            return Settings({"moe-runner-backend": "marlin"}, {})
+        return Settings({}, {})
+
+    def choices(self, info: Mapping[str, Any]) -> dict[str, str]:
+        # max_running_requests is left out: SGLang sizes it by the memory that the weights leave.
+        fields = {
+            "dtype": "dtype",
+            "quantization": "quantization",
+            "kv_dtype": "kv_cache_dtype",
+            "block_size": "page_size",
+            "attention_kernel": "attention_backend",
+            "moe_kernel": "moe_runner_backend",
+        }
+        return {name: str(info[field]) for name, field in fields.items() if info.get(field) is not None}
+
+    def takes_seeds(self, info: Mapping[str, Any]) -> bool:
+        # On a CPU, one seeded request kills the server.
+        return info.get("device") != "cpu"
+
+    def switched_off(self, flag: str) -> list[str]:
+        return []

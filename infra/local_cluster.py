@@ -1,0 +1,161 @@
+"""A Ray head, worker nodes and an MLflow server on this machine, all on loopback.
+
+Run: make cluster
+"""
+
+import argparse
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+
+from abtest.cluster.connect import environment, silent_environment
+from abtest.collect.launch import free_port
+from abtest.environments.cache import cache_folder
+from abtest.environments.process import GuardedProcess
+
+QUIET_MLFLOW = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+}
+
+
+def guarded(command, variables=None):
+    return GuardedProcess(command, os.environ | (variables or {}), Path(tempfile.mkdtemp(prefix="abtest-")))
+
+
+def wait_until_up(process, is_up):
+    deadline = time.monotonic() + 120
+    while time.monotonic() < deadline and not process.exit():
+        with contextlib.suppress(OSError):
+            if is_up():
+                return process
+        time.sleep(0.2)
+    raise RuntimeError(f"the server did not start:\n{process.stop()}")
+
+
+def postgres_programs():
+    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    return found and Path(found).resolve().parent
+
+
+@contextlib.contextmanager
+def postgres():
+    """A throwaway database. It listens only on a socket in its own folder."""
+    programs = postgres_programs()
+    with tempfile.TemporaryDirectory(prefix="abtest-postgres-") as folder:
+        user = []
+        if os.geteuid() == 0:  # which PostgreSQL refuses to run as
+            shutil.chown(folder, "nobody")
+            user = ["setpriv", "--reuid=nobody", "--regid=65534", "--clear-groups"]
+        data = f"{folder}/data"
+        subprocess.run(
+            [*user, programs / "initdb", "-U", "mlflow", "-N", data], check=True, capture_output=True, cwd="/"
+        )
+        server = guarded([*user, "env", "-C", "/", str(programs / "postgres"), "-D", data, "-k", folder, "-h", ""])
+        wait_until_up(server, lambda: subprocess.call([programs / "pg_isready", "-qh", folder, "-U", "mlflow"]) == 0)
+        try:
+            yield f"postgresql+psycopg2://mlflow@/postgres?host={folder}"
+        finally:
+            server.stop()
+
+
+class Mlflow:
+    def __init__(self, store, artifacts):
+        self.url = f"http://127.0.0.1:{(port := free_port())}"
+        self._command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
+        self._command += ["--workers", "1", "--backend-store-uri", store, "--artifacts-destination", str(artifacts)]
+        self.process = None
+
+    def start(self):
+        self.process = guarded(self._command, QUIET_MLFLOW)
+        wait_until_up(self.process, lambda: urllib.request.urlopen(f"{self.url}/health", timeout=5).status == 200)
+
+    def stop(self):
+        if self.process:
+            self.process.stop()
+            self.process = None
+
+
+class Nodes:
+    """GPUs are only declared, so placement can be tried on a machine that has none."""
+
+    def __init__(self):
+        from ray._private import ray_constants
+        from ray.cluster_utils import Cluster
+
+        silent = silent_environment()
+        self.client_variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": f"{silent['HOME']}/.ray/auth_token"}
+        # For a driver that joins with `run --address`.
+        self.client_variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        self._variables = silent | self.client_variables
+        self._variables |= {
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+            # The nodes get a home of their own, but share this user's caches.
+            "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
+            "ABTEST_CACHE": str(cache_folder("").resolve()),
+            # Even with usage stats off, a head posts that they are off.
+            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+        }
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        self.dashboard = f"http://127.0.0.1:{(port := free_port())}"
+        head = {"num_cpus": 0, "include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": port}
+        head |= {"dashboard_agent_listen_port": free_port(), "node_ip_address": "127.0.0.1"}
+        with environment(self._variables):
+            self.cluster = Cluster(initialize_head=True, head_node_args=head)
+        self.address = self.cluster.address
+
+    def add(self, gpus, gpu_type="H100"):
+        with environment(self._variables):
+            return self.cluster.add_node(
+                num_cpus=2,
+                num_gpus=gpus,
+                node_ip_address="127.0.0.1",
+                labels={"ray.io/accelerator-type": gpu_type} if gpus else {},
+            )
+
+
+@contextlib.contextmanager
+def local_cluster(folder, gpus_per_worker, on_postgres):
+    with contextlib.ExitStack() as stack:
+        store = stack.enter_context(postgres()) if on_postgres else f"sqlite:///{folder}/mlflow.db"
+        mlflow = Mlflow(store, folder / "artifacts")
+        stack.callback(mlflow.stop)
+        mlflow.start()
+        nodes = Nodes()
+        stack.callback(nodes.cluster.shutdown)
+        for gpus in gpus_per_worker:
+            nodes.add(gpus)
+        yield nodes, mlflow
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gpus", type=int, nargs="+", default=[2, 2], help="declared GPUs, for each worker node")
+    parser.add_argument("--postgres", action="store_true", help="keep MLflow's data in a throwaway PostgreSQL")
+    options = parser.parse_args()
+    if options.postgres and not postgres_programs():
+        parser.error("PostgreSQL's initdb is not installed")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        local_cluster(cache_folder("local-cluster"), options.gpus, options.postgres) as (nodes, mlflow),
+    ):
+        variables = nodes.client_variables | {"MLFLOW_TRACKING_URI": mlflow.url}
+        print("The cluster is up until Ctrl-C. In another terminal:\n")
+        print("export", *(f"{name}={shlex.quote(value)}" for name, value in variables.items()))
+        print(f"abtest submit experiments/quickstart.yaml --address {nodes.dashboard}", flush=True)
+        while True:
+            signal.pause()
+
+
+if __name__ == "__main__":
+    main()

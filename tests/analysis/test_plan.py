@@ -1,0 +1,44 @@
+import json
+
+import pytest
+
+from tests.support import flash
+
+pytestmark = pytest.mark.slow
+
+FLASH = "deepseek-ai/DeepSeek-V4-Flash"
+
+
+@pytest.fixture
+def plan(hub, cli, experiment):
+    def run(other, **runtime):
+        arms = {"a": {"artifact": FLASH}, "b": {"artifact": other}}
+        path = experiment(arms, runtime={"python": None, "gpus": 8, "gpu_type": "H100"} | runtime)
+        flash.publish(hub, path.read_text())
+        return cli("plan", path, "--json")
+
+    return run
+
+
+def test_reads_real_formats_from_headers_and_states_the_missing_expert_dtype(plan, hub):
+    a, b = json.loads(plan("sgl-project/DeepSeek-V4-Flash-FP8").stdout)["arms"].values()
+    assert (a["formats"]["experts"], a["formats"]["attention"], b["formats"]["experts"]) == ("mxfp4", "fp8", "fp8")
+    assert (round(a["weight_bytes"], -10), round(b["weight_bytes"], -10)) == (160e9, 290e9)
+    assert b["artifact_settings"] == {"hf-overrides": {"expert_dtype": "fp8"}}
+    assert b["lineage"]["status"] == "same"
+    assert [line.partition(":")[0] for line in b["differences"]] == ["artifact"]
+    assert not [path for path in hub.whole_downloads() if path.endswith(".safetensors")]
+
+
+def test_says_that_weights_do_not_fit_and_that_old_vllm_needs_scale_fmt(plan):
+    result = plan("Intel/DeepSeek-V4-Flash-W4A16-AutoRound", gpus=2, version="0.20.0")
+    a, b = json.loads(result.stdout)["arms"].values()
+    assert result.returncode == 2
+    assert "do not fit in 90% of 2×H100" in a["problems"][0]
+    assert ["scale_fmt" in str(arm["warnings"]) for arm in (a, b)] == [False, True]
+
+
+def test_refuses_flash_against_a_later_release(plan):
+    result = plan("deepseek-ai/DeepSeek-V4-Flash-0731")
+    assert result.returncode == 2
+    assert 'arm "b" is a different model from "a"' in result.stderr

@@ -1,0 +1,119 @@
+"""What abtest assumes of an engine, checked on each real one."""
+
+import asyncio
+import dataclasses
+from pathlib import Path
+
+import pytest
+
+import abtest
+from abtest import InputError
+from abtest.collect.client import Client, whole
+from abtest.collect.launch import EngineProcess, Launch
+from abtest.collect.node import Prepared
+from abtest.collect.probes import reset_cache
+from abtest.dsml.prompt import Prompt
+from abtest.dsml.vocabulary import Vocabulary
+from abtest.records.folder import RunFolder
+from abtest.runtimes.engine import Settings
+from abtest.runtimes.engines import ENGINES
+from abtest.runtimes.wire import read_completion
+from tests.support.processes import listening_addresses, marked, wait_for
+
+pytestmark = pytest.mark.engine
+
+
+@dataclasses.dataclass
+class Running:
+    engine: object
+    url: str
+    folder: Path
+    mark: str
+
+    def ask(self, question):
+        async def with_client():
+            client = Client(self.url)
+            try:
+                return await question(client)
+            finally:
+                await client.close()
+
+        return asyncio.run(with_client())
+
+
+@pytest.fixture(scope="module", params=list(ENGINES))
+def server(request, cpu_python, v4_stand_in):
+    engine = ENGINES[request.param]
+    prepared = Prepared(v4_stand_in, cpu_python(engine.name), on_cpu=True, unpinned_packages={})
+    settings = Settings({engine.context_flag: 1024}, {"OMP_NUM_THREADS": "1", "MARK": f"contract-{engine.name}"})
+    process = EngineProcess(engine, Launch(prepared, settings, "chat", "stand-in", gpus=0))
+    running = Running(engine, f"http://127.0.0.1:{process.port}/v1", v4_stand_in, settings.env["MARK"])
+
+    async def is_ready(client):
+        assert not process.why_ended(), process.new_log()
+        return await client.optional_json("/v1/models") and await client.succeeds(engine.ready_route)
+
+    try:
+        wait_for(lambda: running.ask(is_ready), seconds=300)
+        yield running
+    finally:
+        process.stop()
+    wait_for(lambda: not marked("MARK", running.mark), seconds=2)
+
+
+@pytest.fixture
+def run(server, experiment):
+    def run(arms, **settings):
+        defaults = {"vary": ["endpoint", "capture", "encoding"], "trials": 2, "load": 1}
+        defaults["sampling"] = {"temperature": 0, "max_tokens": 12}
+        summary = abtest.run(experiment(arms, endpoint=server.url, artifact=str(server.folder), **defaults | settings))
+        return summary, list(RunFolder(Path(summary.folder)).trials())
+
+    return run
+
+
+@pytest.mark.parametrize("thinking", [False, True])
+def test_every_capture_gives_the_same_raw_output_for_the_prompt_that_we_render(server, run, thinking):
+    arms = {capture: {"capture": capture} for capture in ("tokens", "chat", "chat-stream")}
+    summary, trials = run(arms, encoding={"thinking": thinking})
+    vocabulary = Vocabulary(server.folder / "tokenizer.json")
+    assert [trial.error for trial in trials] == [None] * 6
+    assert [trial.completion.server_prompt for trial in trials] == [None] * 6
+    for trial in trials:
+        completion = trial.completion
+        assert completion.text == vocabulary.completion_text(completion.ids, completion.finish_reason != "length", [2])
+        assert (completion.message is None) == (trial.arm == "tokens")
+        assert (completion.first_token is not None) == (trial.arm == "chat-stream")
+    # The first arm fills the prefix cache, which changes the arithmetic a little; the other two both read it.
+    assert len({tuple(t.completion.ids) for t in trials if t.index == 0 and t.arm != "tokens"}) == 1
+    assert not any(arm.parsed_only for arm in summary.arms.values())
+
+
+def test_says_its_version_and_settings_and_whether_it_honours_seeds(server, run):
+    arm = run({"a": {}})[0].arms["a"]
+    assert arm.runtime.endswith(server.engine.cpu_version)
+    assert arm.engine_choices.keys() >= {"dtype", "kv_dtype", "block_size"}
+    assert arm.honours_seeds is (server.engine.name == "vllm")
+
+
+def test_the_prefix_cache_can_be_reset(server):
+    def cached_after(reset):
+        assert not reset or server.ask(lambda client: reset_cache(client, server.engine.reset_cache_route))
+
+        async def cached(client):
+            body = b'{"model": "stand-in", "prompt": %b, "max_tokens": 1}' % str([500] * 64).encode()
+            async with client.send("POST", f"{client.api}/completions", body) as chunks:
+                return read_completion(await whole(chunks), Prompt.of([])).cached_tokens or 0
+
+        return server.ask(cached)
+
+    assert [cached_after(reset) > 0 for reset in (True, False, True)] == [False, True, False]
+
+
+def test_states_its_context(run):
+    with pytest.raises(InputError, match="longer than the context of 1,024"):
+        run({"a": {}}, sampling={"max_tokens": 1000})
+
+
+def test_listens_only_on_loopback(server):
+    assert listening_addresses(marked("MARK", server.mark)) == {"127.0.0.1"}

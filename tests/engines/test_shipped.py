@@ -1,0 +1,51 @@
+"""Every shipped V4-Flash experiment, against the mock Hub and the engines' own argument parsers."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from abtest.runtimes.command import server_command
+from abtest.runtimes.engine import Seat, Settings
+from abtest.runtimes.engines import ENGINES
+from abtest.spec.file import ExperimentFile
+from tests.conftest import EXPERIMENTS
+from tests.support import flash
+
+pytestmark = pytest.mark.engine
+
+FLASH_EXPERIMENTS = sorted(EXPERIMENTS.glob("flash-*.yaml"))
+FORMATS = [{"experts": "fp8"}, {"experts": "mxfp4"}]
+
+
+@pytest.mark.parametrize("path", FLASH_EXPERIMENTS, ids=lambda path: path.stem)
+def test_passes_plan(hub, cli, path):
+    flash.publish(hub, path.read_text())
+    result = cli("plan", path, "--json")
+    assert result.returncode == 0, result.stderr
+    assert all(load["detectable_difference"] for load in json.loads(result.stdout)["loads"])
+
+
+def command_lines(engine):
+    """Each arm as written, with what either expert format adds, on one node and as the second of two."""
+    for path in sorted(EXPERIMENTS.glob("*.yaml")):
+        for name, arm in ExperimentFile(path).experiment.arms.items():
+            runtime = arm.runtime
+            for number, formats in enumerate(FORMATS if runtime.engine == engine.name else []):
+                span = {"nodes": 2, "rank": 1, "leader": ("127.0.0.1", 29501)} if number else {}
+                seat = Seat(Path("/model"), name, 8000, Path.cwd(), runtime.gpus or 0, **span)
+                settings = engine.needs(flash.CONFIG, formats, runtime.gpu_type) | Settings(runtime.flags, {})
+                arguments, _ = server_command(engine, seat, "chat" if number else arm.capture, settings)
+                yield f"{path.stem}/{name}/{number}", arguments[3 if engine.name == "vllm" else 2 :]
+
+
+@pytest.mark.parametrize("engine", ENGINES.values(), ids=ENGINES)
+def test_the_engine_accepts_every_shipped_command_line(cpu_python, engine):
+    lines = dict(command_lines(engine))
+    lines["control"] = [*next(iter(lines.values())), "--no-such-flag"]
+    _, env = server_command(engine, Seat(Path("/model"), "x", 1, Path.cwd(), gpus=0), "tokens", Settings({}, {}))
+    program = [cpu_python(engine.name), Path(__file__).with_name("parse_command_lines.py"), engine.name]
+    result = subprocess.run(program, input=json.dumps(lines), capture_output=True, text=True, env=os.environ | env)
+    assert result.stdout.splitlines()[-1:] == ['["control"]'], result.stderr[-2000:]
