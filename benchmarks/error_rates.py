@@ -14,7 +14,7 @@ from abtest.analysis.verdict import ERROR_RATE, INVALID, VALID, Evidence
 from abtest.text import table
 
 CONCURRENCY = 16
-RUNS = 200
+RUNS = 400
 LOOKS = 10
 # For each baseline failure rate: the margin, and the loss that power is measured at.
 RATES = {0.001: (0.01, 0.01), 0.01: (0.01, 0.01), 0.05: (0.02, 0.02), 0.3: (0.05, 0.05)}

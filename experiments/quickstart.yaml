@@ -21,6 +21,6 @@ arms:
 workload:
   - requests: quickstart.jsonl
 load: [16]
-trials: 256
+trials: 384
 margin: 0.05
 seed: 0

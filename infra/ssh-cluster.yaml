@@ -1,5 +1,5 @@
 # A Ray cluster on hosts that you reach by SSH, each with Docker and the NVIDIA container toolkit.
-#   export RAY_AUTH_MODE=token && ray get-auth-token --generate
+#   export RAY_AUTH_MODE=token               # ray up makes a token and copies it to the hosts
 #   ray up infra/ssh-cluster.yaml --disable-usage-stats
 #   ray dashboard infra/ssh-cluster.yaml     # a tunnel to http://127.0.0.1:8265
 cluster_name: abtest
@@ -9,8 +9,6 @@ provider:
   worker_ips: [gpu-1.example.com, gpu-2.example.com]
 auth:
   ssh_user: ubuntu
-min_workers: 2  # both are the number of worker_ips
-max_workers: 2
 docker:
   image: abtest:latest  # as pushed to your registry
   container_name: abtest

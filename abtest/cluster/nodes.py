@@ -84,11 +84,11 @@ class Need:
         return self.fits(node.total) and (self.gpu_type or "").upper() in ("", (node.gpu_type or "").upper())
 
     def can_ever_fit(self, nodes: list[Node], more: list[tuple[Resources, int]]) -> bool:
-        # An autoscaler learns a node's GPU type only once the node runs, unless its config states it.
+        # What its config leaves out, an autoscaler learns only once the node runs.
         possible = sum(
             count
             for resources, count in more
-            if self.fits(resources) and (not self.gpu_type or _gpu_type(resources) in (None, self.gpu_type))
+            if (self.fits(resources) or not resources) and (not self.gpu_type or _gpu_type(resources) in (None, self.gpu_type))
         )
         return max(possible, sum(map(self.suits, nodes))) >= self.nodes
 

@@ -19,6 +19,6 @@ arms:                         # the first is the baseline
 workload:
   - requests: requests.jsonl  # OpenAI chat requests, relative to this file
 load: [8]                     # requests in flight
-trials: 128                   # the most for each arm and load
+trials: 192                   # the most for each arm and load
 margin: 0.05                  # a smaller difference in validity counts as equivalent
 seed: 0
