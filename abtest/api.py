@@ -74,13 +74,15 @@ def submit(
     from abtest.reporting.remote import RemoteRun, refuse_local_store
     from abtest.reporting.store import tracking_uri
     from abtest.spec.file import ExperimentFile
-    from abtest.workloads.assemble import assemble
+    from abtest.workloads.assemble import requests_of
 
     file = ExperimentFile(Path(experiment))
     api_keys(file)
     sources = [arm.artifact.source for arm in file.experiment.arms.values()]
     if out or any(name.startswith("/") and not Path(name).exists() for name in sources):
-        assemble(file)
+        for number, workload in enumerate(file.experiment.workload):
+            if workload.requests:
+                requests_of(file, number)
         progress.say("the job will check the artifacts, against what only the cluster can see")
     else:
         _refuse_what_cannot_load(checked(file, progress), progress)

@@ -24,6 +24,8 @@ TRAFFIC = {
     "both": "bursts of 16 in all arms",
     "baseline": "bursts in the baseline only",
     "arms": "bursts in the other arms only",
+    "split": "bursts in all arms, each across two blocks",
+    "split baseline": "the same, in the baseline only",
 }
 
 
@@ -50,9 +52,9 @@ class Rates:
     mcnemar_found: float
 
 
-def outcomes(random, chances, burst):
+def outcomes(random, chances, burst, split=False):
     """Within a burst all trials share one draw. Bursts begin anywhere, not only where blocks do."""
-    shift = random.integers(burst)
+    shift = burst // 2 if split else random.integers(burst)
     draws = random.random(len(chances) // burst + 2).repeat(burst)[shift : shift + len(chances)]
     return np.where(draws < chances, INVALID, VALID).astype(np.int8)
 
@@ -69,15 +71,15 @@ def simulate(scenario, runs=RUNS, looks=LOOKS):
     hardness = np.linspace(0, 2, scenario.cases) if scenario.cases > 1 else np.ones(1)
     wrong_verdicts = {"better", "worse" if scenario.loss == 0 else "equivalent"}
     sizes = np.geomspace(4 * CONCURRENCY, scenario.trials, looks).round().astype(int) // span * span
+    baseline_burst = span if scenario.bursts in ("both", "baseline", "split", "split baseline") else 1
+    arm_burst = span if scenario.bursts in ("both", "arms", "split") else 1
+    split = scenario.bursts.startswith("split")
     wrong, found, rejected = [], [], []
     for _ in range(runs):
         rounds = np.tile(hardness, (scenario.trials // scenario.cases, 1))
         order = random.permuted(rounds, axis=1).ravel()
-        baseline = outcomes(random, order * scenario.rate, span if scenario.bursts in ("both", "baseline") else 1)
-        chances = order * (scenario.rate + scenario.loss)
-        arms = [
-            outcomes(random, chances, span if scenario.bursts in ("both", "arms") else 1) for _ in range(comparisons)
-        ]
+        baseline = outcomes(random, order * scenario.rate, baseline_burst, split)
+        arms = [outcomes(random, order * (scenario.rate + scenario.loss), arm_burst, split) for _ in range(comparisons)]
         evidence = [[Evidence.of(baseline[:n], arm[:n], span, comparisons) for n in sizes] for arm in arms]
         # With no margin, `equivalent` cannot hide a false `worse` or `better`.
         seen = [{look.verdict(m) for look in arm for m in (scenario.margin, 0)} for arm in evidence]

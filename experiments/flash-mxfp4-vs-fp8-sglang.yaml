@@ -23,7 +23,9 @@ arms:
   fp8: {artifact: sgl-project/DeepSeek-V4-Flash-FP8@ae01d80c06cdfe30581edfd0e1c5449dc7ed7f17}
 
 workload:
-  - requests: quickstart.jsonl
+  - suite: coding-agent
+  - suite: syntax
+  - suite: echo
 load: [32]
-trials: 10000
+trials: 13000  # what `abtest plan` says that equivalence needs
 margin: 0.02

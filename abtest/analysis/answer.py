@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from abtest.analysis.summary import ArmSummary, Comparison, Result
+from abtest.analysis.summary import ArmSummary, Comparison, Estimate, Result
 from abtest.locking.lock import Lock
 
 _MOST_URGENT_FIRST = ("worse", "better", "inconclusive", "equivalent")
@@ -23,8 +23,8 @@ def answer(
     lock: Lock, arms: Mapping[str, ArmSummary], results: Sequence[Result], comparisons: Sequence[Comparison]
 ) -> list[str]:
     sentences = [
-        f"{_verdict(lock, comparison)} {_attribution(arms[comparison.arm], arms[comparison.baseline])}"
-        for comparison in sorted(comparisons, key=lambda found: _MOST_URGENT_FIRST.index(found.verdict))
+        f"{_verdict(lock, found)}{_after_repair(found)} {_attribution(arms[found.arm], arms[found.baseline])}"
+        for found in sorted(comparisons, key=lambda found: _MOST_URGENT_FIRST.index(found.verdict))
     ]
     if not lock.candidates:
         sentences += [
@@ -57,11 +57,23 @@ def _verdict(lock: Lock, found: Comparison) -> str:
             f"{found.arm} is {found.verdict} than {found.baseline}{under}: {points(abs(difference))} points "
             f"{'less' if found.verdict == 'worse' else 'more'} valid (95% interval {points(near)} to {points(far)})."
         )
-    figures = f"{'+' * (difference > 0)}{points(difference)} points (95% interval {points(low)} to {points(high)})"
+    figures = _figures(found)
     if found.verdict == "equivalent":
         return f"{found.arm} is equivalent to {found.baseline}{under}: {figures}, inside ±{100 * lock.margin:g}."
     figures = "no pair is complete" if found.difference is None else figures
     return f"{found.arm} against {found.baseline} is inconclusive{under}: {figures}. {_way_out(lock, found)}"
+
+
+def _after_repair(found: Comparison) -> str:
+    if found.after_repair is None or found.after_repair.difference is None:
+        return ""
+    repaired = found.after_repair
+    return f" That is at the first attempt; after repair it is {repaired.verdict}: {_figures(repaired)}."
+
+
+def _figures(found: Comparison | Estimate) -> str:
+    difference, (low, high) = found.difference or 0.0, found.interval
+    return f"{'+' * (difference > 0)}{points(difference)} points (95% interval {points(low)} to {points(high)})"
 
 
 def _way_out(lock: Lock, found: Comparison) -> str:

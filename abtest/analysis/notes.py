@@ -34,6 +34,8 @@ def _about_arm(name: str, arm: ArmSummary, tally: Tally, servers: Sequence[Serve
         yield f"ran on {arm.runtime} on the {arm.hardware}{worker}. No GPU kernel took part"
     elif arm.device == "gpu":
         yield f"ran on stock {arm.runtime} on {arm.hardware}, driver {arm.driver or 'unknown'}"
+    if forcing := [key for key in ("force_tool", "constrain") if key in tally.lock.arms[name].mitigations]:
+        yield f"with {' and '.join(forcing)}, even a first attempt is not wholly the model's own"
     if arm.parsed_only:
         yield "parsed only. The server gave no raw output, so faults that its parser repairs are not seen"
     if arm.engine_choices:

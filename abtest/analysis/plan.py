@@ -40,7 +40,7 @@ _LOAD_BYTES_PER_SECOND = 150e6
 ASSUMPTIONS = (
     f"Detection and equivalence: {power.POWER:.0%} power, with {power.ASSUMED_FAILURE_RATE:.0%} of the baseline's "
     "trials failing, independently, and no errors or launch noise.",
-    f"GPU-hours are rough, and not measured: {_OUTPUT_TOKENS} output tokens a trial, at {_TOKENS_PER_SECOND_ALONE} "
+    f"GPU-hours are rough, and not measured: {_OUTPUT_TOKENS} output tokens a turn, at {_TOKENS_PER_SECOND_ALONE} "
     f"a second for a request alone and half that at {_CONCURRENCY_AT_HALF_SPEED} in flight; each prompt prefilled "
     f"once at {_PREFILL_TOKENS_PER_SECOND:,} tokens a second; a start of {_START_SECONDS} s plus the weights at "
     f"{_LOAD_BYTES_PER_SECOND / 1e6:.0f} MB/s. An arm with no gpus counts as one GPU.",
@@ -82,6 +82,8 @@ class Plan(msgspec.Struct, kw_only=True):
     arms: dict[str, ArmPlan]
     loads: list[LoadPlan]
     gpu_hours: float
+    overridden: list[str]
+    """The requests' own fields that the experiment replaces."""
     assumptions: tuple[str, ...] = ASSUMPTIONS
 
 
@@ -91,9 +93,10 @@ def make_plan(resolved: Resolved) -> Plan:
     return Plan(
         name=lock.name,
         cases=len(resolved.cases),
-        longest_prompt=max(prompt.length for prompts in resolved.prompts.values() for prompt in prompts),
+        longest_prompt=max(asked.prompt.length for arm in resolved.questions.values() for asked in arm),
         margin=lock.margin,
         arms=arms,
+        overridden=sorted({field for case in resolved.cases for field in case.overridden}),
         loads=[
             LoadPlan(
                 load=name,
@@ -113,9 +116,10 @@ def make_plan(resolved: Resolved) -> Plan:
 
 def _arm(resolved: Resolved, name: str) -> ArmPlan:
     lock, pin = resolved.lock, resolved.lock.arms[name]
-    lengths = [prompt.length for prompt in resolved.prompts[name]]
+    lengths = [question.prompt.length for question in resolved.questions[name]]
     trials = sum(load.trials for load in lock.loads.values())
-    output = min(_OUTPUT_TOKENS, pin.sampling.max_tokens)
+    turns = sum(case.turns for case in resolved.cases) / len(resolved.cases)
+    output = turns * min(_OUTPUT_TOKENS, pin.sampling.max_tokens)
     start = (
         _START_SECONDS + pin.artifact.weight_bytes / _LOAD_BYTES_PER_SECOND + sum(lengths) / _PREFILL_TOKENS_PER_SECOND
     )
@@ -134,8 +138,8 @@ def _arm(resolved: Resolved, name: str) -> ArmPlan:
         differences=[found.describe(f"in {lock.baseline}", "here") for found in arm_differences(lock, name)],
         artifact_settings=pin.runtime.artifact_flags | pin.runtime.artifact_env,
         trials=trials,
-        prompt_tokens=trials * sum(lengths) // len(lengths),
-        most_output_tokens=trials * pin.sampling.max_tokens,
+        prompt_tokens=round(trials * turns * sum(lengths) / len(lengths)),
+        most_output_tokens=round(trials * turns * (1 + pin.defences.retry) * pin.sampling.max_tokens),
         gpu_hours=round(gpus * seconds / 3600, 2),
         problems=list(problems(pin)),
         warnings=list(warnings(pin)),

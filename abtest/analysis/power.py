@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from abtest.analysis.betting import Floats, Table, tables
+from abtest.analysis.betting import Floats, log_gains, log_weights
 from abtest.analysis.verdict import alpha_per_side, round_up
 
 POWER = 0.8
@@ -27,25 +27,20 @@ def trials_for_equivalence(margin: float, span: int, comparisons: int) -> int:
 
 
 def _trials_needed(loss: float, refuted: float, span: int, comparisons: int, z: float) -> float:
-    return min(_blocks_needed(table, loss, refuted, comparisons, z) * table.block for table in tables(span))
-
-
-def _blocks_needed(table: Table, loss: float, refuted: float, comparisons: int, z: float) -> float:
     """Solves n·drift - z·spread·√n = threshold for each bettor, whose log wealth is close to normal."""
-    size = table.block
-    chances = np.convolve(_failures(size, ASSUMED_FAILURE_RATE + loss), _failures(size, ASSUMED_FAILURE_RATE)[::-1])
-    gains = table.log_gains(np.arange(-size, size + 1.0), size, refuted)
+    chances = np.convolve(_failures(span, ASSUMED_FAILURE_RATE + loss), _failures(span, ASSUMED_FAILURE_RATE)[::-1])
+    gains = log_gains(np.arange(-span, span + 1.0), span, span, refuted)
     drift = gains @ chances
     spread = np.sqrt(np.maximum(gains**2 @ chances - drift**2, 0))
-    threshold = -math.log(alpha_per_side(comparisons)) - table.log_wealth
+    threshold = -math.log(alpha_per_side(comparisons)) - log_weights(span)
     drift, spread, threshold = (values[drift > 0] for values in (drift, spread, threshold))
     roots = (z * spread + np.sqrt((z * spread) ** 2 + 4 * drift * threshold)) / (2 * drift)
-    return float(np.ceil(roots**2).min(initial=math.inf))
+    return float(np.ceil(roots**2).min(initial=math.inf) * span)
 
 
-def _failures(size: int, rate: float) -> Floats:
+def _failures(span: int, rate: float) -> Floats:
     """The chance of each number of independent failures in a block."""
     from scipy.special import bdtr
 
-    at_most: Floats = bdtr(np.arange(size + 1), size, min(rate, 1.0))
+    at_most: Floats = bdtr(np.arange(span + 1), span, min(rate, 1.0))
     return np.diff(at_most, prepend=0.0)

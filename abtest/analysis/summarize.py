@@ -9,13 +9,24 @@ from numpy.typing import NDArray
 
 from abtest.analysis.answer import answer
 from abtest.analysis.notes import notes
-from abtest.analysis.summary import ArmSummary, CaseDifference, Comparison, Result, Share, Spread, Summary
-from abtest.analysis.tally import FINDINGS, Tally
+from abtest.analysis.summary import (
+    ArmSummary,
+    CaseDifference,
+    Cell,
+    Comparison,
+    Estimate,
+    Result,
+    Share,
+    Spread,
+    Summary,
+)
+from abtest.analysis.tally import FINDINGS, Measure, Tally
 from abtest.analysis.verdict import ERROR, INVALID, PENDING, VALID
 from abtest.dsml.findings import is_grounded, is_well_formed
 from abtest.locking.confounds import arm_differences
 from abtest.locking.observed import Observed, running_confounds
 from abtest.records.trial import Server
+from abtest.workloads.episode import COURSES
 
 _CASES_LISTED = 10
 
@@ -110,6 +121,9 @@ def _result(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Res
         grounded=counts[VALID] + sum(count for finding, count in findings.items() if is_grounded(finding)),
         parsed_only=tally.is_parsed_only(arm),
         delivered_valid=None if tally.lock.arms[arm].capture == "tokens" else int((table["delivered"] == VALID).sum()),
+        valid_after_repair=int((table["repaired"] == VALID).sum()) if tally.lock.arms[arm].defences.repairs else None,
+        episodes={course: count for n, course in enumerate(COURSES) if (count := int((table["course"] == n).sum()))},
+        axes=_axes(tally, table["case"][outcomes != ERROR], outcomes[outcomes != ERROR] == VALID),
         output_tokens=int(table["tokens"].sum()),
         servers=[
             Share(*seat, len(own), int((own == VALID).sum()), int((own == ERROR).sum())) for seat, own in shares.items()
@@ -117,12 +131,38 @@ def _result(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Res
     )
 
 
+def _axes(tally: Tally, cases: NDArray[np.int32], valid: NDArray[np.bool_]) -> dict[str, dict[str, Cell]]:
+    counts, valid_counts = (np.bincount(some, minlength=len(tally.cases)).tolist() for some in (cases, cases[valid]))
+    axes: dict[str, dict[str, Cell]] = defaultdict(dict)
+    for case, count, valid_count in zip(tally.cases, counts, valid_counts, strict=True):
+        for axis, level in case.axes.items():
+            cell = axes[axis].setdefault(level, Cell(0, 0))
+            cell.completions += count
+            cell.valid += valid_count
+    return {axis: levels for axis, levels in axes.items() if len(levels) > 1}
+
+
+def _gains(
+    tally: Tally, arm: str, load: str, measure: Measure, pairs: int
+) -> tuple[NDArray[np.int8], NDArray[np.int32]]:
+    """For each pair with no error: the arm's validity minus the baseline's, and the case."""
+    ours, theirs = (tally.outcomes(name, load, measure)[:pairs] for name in (arm, tally.lock.baseline))
+    complete = (ours != ERROR) & (theirs != ERROR)
+    gains = (ours == VALID).astype(np.int8) - (theirs == VALID)
+    return gains[complete], tally.tables[arm, load]["case"][:pairs][complete]
+
+
+def _after_repair(tally: Tally, arm: str, load: str) -> Estimate:
+    evidence = tally.evidence(arm, load, "repaired")
+    gains, _ = _gains(tally, arm, load, "repaired", evidence.pairs)
+    return Estimate(
+        float(gains.mean()) if len(gains) else None, evidence.interval(), evidence.verdict(tally.lock.margin)
+    )
+
+
 def _comparison(tally: Tally, arm: str, load: str) -> Comparison:
     lock, evidence = tally.lock, tally.evidence(arm, load)
-    ours, theirs = (tally.outcomes(name, load)[: evidence.pairs] for name in (arm, lock.baseline))
-    complete = (ours != ERROR) & (theirs != ERROR)
-    gains = ((ours == VALID).astype(np.int8) - (theirs == VALID))[complete]
-    cases = tally.tables[arm, load]["case"][: evidence.pairs][complete]
+    gains, cases = _gains(tally, arm, load, "first", evidence.pairs)
     verdict = evidence.verdict(lock.margin)
     return Comparison(
         arm=arm,
@@ -137,6 +177,7 @@ def _comparison(tally: Tally, arm: str, load: str) -> Comparison:
         only_baseline_valid=int((gains < 0).sum()),
         only_arm_valid=int((gains > 0).sum()),
         cases=_spread(tally, np.bincount(cases), np.bincount(cases, gains)),
+        after_repair=_after_repair(tally, arm, load) if lock.compares_repairs(arm) else None,
         trials_to_settle=evidence.trials_to_settle(lock.margin) if verdict == "inconclusive" else None,
     )
 

@@ -42,6 +42,13 @@ class Share(msgspec.Struct):
     errors: int
 
 
+class Cell(msgspec.Struct):
+    """The trials at one level of one axis, without errors."""
+
+    completions: int
+    valid: int
+
+
 class Result(msgspec.Struct, kw_only=True):
     arm: str
     load: str
@@ -56,6 +63,11 @@ class Result(msgspec.Struct, kw_only=True):
     parsed_only: bool
     delivered_valid: int | None
     """On the chat route: how many parsed messages a client could use."""
+    valid_after_repair: int | None
+    """With retries or aliases. `valid` always counts first attempts."""
+    episodes: dict[str, int]
+    """How many took each course."""
+    axes: dict[str, dict[str, Cell]]
     output_tokens: int
     servers: list[Share]
 
@@ -83,6 +95,12 @@ class Spread(msgspec.Struct):
     largest: list[CaseDifference]
 
 
+class Estimate(msgspec.Struct):
+    difference: float | None
+    interval: tuple[float, float]
+    verdict: Verdict
+
+
 class Comparison(msgspec.Struct, kw_only=True):
     arm: str
     baseline: str
@@ -97,6 +115,8 @@ class Comparison(msgspec.Struct, kw_only=True):
     only_baseline_valid: int
     only_arm_valid: int
     cases: Spread
+    after_repair: Estimate | None = None
+    """The same comparison after retries and aliases, if either arm has them."""
     trials_to_settle: int | None = None
     """For each arm, in all. Only for an inconclusive verdict that more trials can settle."""
 

@@ -3,26 +3,33 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from abtest.analysis.verdict import ERROR, INVALID, PENDING, VALID, Evidence
+from abtest.collect.referee import Referee
 from abtest.collect.schedule import launch_spans
-from abtest.dsml.delivered import judge_message
-from abtest.dsml.findings import RANK, Finding, Judgment
-from abtest.dsml.judge import judge
-from abtest.dsml.tools import Toolbox, toolbox
+from abtest.dsml.findings import RANK, Finding
+from abtest.dsml.tools import toolbox
 from abtest.errors import InputError
 from abtest.locking.lock import Lock
 from abtest.records.trial import Trial
+from abtest.runtimes.wire import Completion
 from abtest.workloads.case import Case
+from abtest.workloads.episode import COURSES, Episode
 
 FINDINGS = list(Finding)
 """By outcome, counted from INVALID."""
 
-_COLUMNS = np.dtype([("raw", "i1"), ("delivered", "i1"), ("case", "i4"), ("server", "i4"), ("tokens", "i4")])
+Measure = Literal["first", "repaired"]
+"""A trial's outcome by its first attempts, or after repairs and retries."""
+
+_OUTCOMES = [(name, "i1") for name in ("first", "repaired", "delivered")]
+_COLUMNS = np.dtype([*_OUTCOMES, ("course", "i1"), ("raw", "?"), ("case", "i4"), ("server", "i4"), ("tokens", "i4")])
 _KINDS_OF_ERROR = 20
+NO_COURSE = -1
 
 
 class Tally:
@@ -38,75 +45,67 @@ class Tally:
         self.valid: Counter[str] = Counter()
         self._gives_raw: dict[str, bool] = {}
         self._case_numbers = {case.id: number for number, case in enumerate(cases)}
-        self._toolbox = cache(self._compile)
+        self._toolbox = cache(lambda number: toolbox(cases[number].tools))
+        self._arms = {name: (Referee(pin), pin.defences) for name, pin in lock.arms.items()}
 
     def add(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
             table, case = self.tables.get((trial.arm, trial.load)), self._case_numbers.get(trial.case)
             if table is None or case is None or not 0 <= trial.index < len(table):
                 raise InputError(f"trial {trial.arm}/{trial.load}/{trial.index} is not one that the run's lock plans")
-            if table["raw"][trial.index] != PENDING:
+            if table["first"][trial.index] != PENDING:
                 raise InputError(f"trial {trial.arm}/{trial.load}/{trial.index} is recorded twice")
-            raw, delivered = _outcome(self.judge(trial)), _outcome(self.judge_delivered(trial))
-            self._note(trial)
-            tokens = len(trial.completion.ids or ()) if trial.completion else 0
-            table[trial.index] = (raw, delivered, case, trial.server, tokens)
-            self.done[trial.arm] += 1
-            self.valid[trial.arm] += (delivered if self.is_parsed_only(trial.arm) else raw) == VALID
-
-    def judge(self, trial: Trial) -> Judgment | None:
-        """None for an error."""
-        completion, arm = trial.completion, self.lock.arms[trial.arm]
-        if completion is None or completion.text is None:
-            return None
-        number, marker = self._case_numbers[trial.case], arm.artifact.marker_token
-        return judge(
-            completion.text,
-            self._toolbox(number),
-            self.cases[number].expect,
-            thinking=arm.encoding.thinking,
-            dialect=arm.encoding.dialect,
-            truncated=completion.finish_reason == "length",
-            marker_tokens=completion.ids.count(marker) if marker is not None and completion.ids else None,
-        )
-
-    def judge_delivered(self, trial: Trial) -> Judgment | None:
-        """Of the server's parsed message. None without one."""
-        if trial.completion is None or trial.completion.message is None:
-            return None
-        number, truncated = self._case_numbers[trial.case], trial.completion.finish_reason == "length"
-        return judge_message(
-            trial.completion.message, self._toolbox(number), self.cases[number].expect, truncated=truncated
-        )
+            completions = [trial.completion, *trial.later] if trial.completion else []
+            outcomes = self._judge(trial, case, completions) if completions else (ERROR, ERROR, ERROR, NO_COURSE)
+            is_raw = bool(completions) and completions[0].text is not None
+            tokens = sum(len(completion.ids or ()) for completion in completions)
+            table[trial.index] = (*outcomes, is_raw, case, trial.server, tokens)
+            self._note(trial, case)
+            self.valid[trial.arm] += outcomes[0] == VALID
 
     def is_parsed_only(self, arm: str) -> bool:
-        """Once an arm has given any raw output, a trial without it is an error. The two are never mixed."""
         return self._gives_raw.get(arm) is False
 
-    def outcomes(self, arm: str, load: str) -> NDArray[np.int8]:
-        return self.tables[arm, load]["delivered" if self.is_parsed_only(arm) else "raw"]
+    def outcomes(self, arm: str, load: str, measure: Measure = "first") -> NDArray[np.int8]:
+        """Once an arm has given any raw output, a trial without it is an error. The two are never mixed."""
+        table = self.tables[arm, load]
+        if self.is_parsed_only(arm):
+            return table[measure]
+        return np.where(table["raw"] | (table[measure] == PENDING), table[measure], np.int8(ERROR))
 
-    def evidence(self, arm: str, load: str) -> Evidence:
+    def evidence(self, arm: str, load: str, measure: Measure = "first") -> Evidence:
         lock, pin = self.lock, self.lock.loads[load]
         repeated = [n for n in (lock.arms[name].launches for name in (arm, lock.baseline)) if n > 1]
         launches = launch_spans(pin.trials, min(*repeated, pin.trials)) if repeated else []
-        baseline = self.outcomes(lock.baseline, load)
-        return Evidence.of(baseline, self.outcomes(arm, load), pin.independent_after, lock.comparisons, launches)
+        baseline, ours = (self.outcomes(name, load, measure) for name in (lock.baseline, arm))
+        return Evidence.of(baseline, ours, pin.independent_after, lock.comparisons, launches)
 
-    def _note(self, trial: Trial) -> None:
-        if trial.completion is None:
+    def _judge(self, trial: Trial, number: int, completions: list[Completion]) -> tuple[int, int, int, int]:
+        (referee, defences), tools = self._arms[trial.arm], self._toolbox(number)
+        case, first = self.cases[number].for_trial(trial.seed, trial.load, trial.index), completions[0]
+        delivered = _outcome(referee.judge_delivered(case, tools, first).finding) if first.message else ERROR
+        if case.turns == 1 and not defences.repairs:
+            outcome = _outcome(referee.judge(case, tools, first).finding)
+            return outcome, outcome, delivered, NO_COURSE
+        episode = Episode(case, tools, defences)
+        unfinished = all(referee.advance(episode, tools, completion) for completion in completions)
+        # What had already gone wrong stands. What had not yet is unknown.
+        raw, repaired = (
+            ERROR if unfinished and not found else _outcome(found) for found in (episode.raw, episode.repaired)
+        )
+        return raw, repaired, delivered, NO_COURSE if unfinished or case.turns == 1 else COURSES.index(episode.course)
+
+    def _note(self, trial: Trial, case: int) -> None:
+        self.done[trial.arm] += 1
+        if trial.error:
             errors = self.errors[trial.arm]
-            errors[str(trial.error) if trial.error in errors or len(errors) < _KINDS_OF_ERROR else "other"] += 1
-            return
-        self._gives_raw[trial.arm] = self._gives_raw.get(trial.arm) or trial.completion.text is not None
-        seen = self.server_prompts[trial.arm]
-        seen[trial.case] = seen.get(trial.case) or trial.completion.server_prompt
-
-    def _compile(self, case: int) -> Toolbox:
-        return toolbox(self.cases[case].tools)
+            errors[trial.error if trial.error in errors or len(errors) < _KINDS_OF_ERROR else "other"] += 1
+        if trial.completion:
+            self._gives_raw[trial.arm] = self._gives_raw.get(trial.arm) or trial.completion.text is not None
+            seen, used = self.server_prompts[trial.arm], trial.completion.server_prompt
+            # Such a case has another prompt in every trial, so only the fact of a change can be compared.
+            seen[trial.case] = seen.get(trial.case) or (used and "changed" if self.cases[case].identifier else used)
 
 
-def _outcome(judgment: Judgment | None) -> int:
-    if judgment is None:
-        return ERROR
-    return VALID if judgment.finding is None else INVALID + RANK[judgment.finding]
+def _outcome(finding: Finding | None) -> int:
+    return VALID if finding is None else INVALID + RANK[finding]

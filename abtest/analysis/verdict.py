@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from abtest.analysis.betting import Bets
+from abtest.analysis.betting import Blocks
 
 Verdict = Literal["worse", "better", "equivalent", "inconclusive"]
 Outcomes = NDArray[np.int8]
@@ -34,7 +34,7 @@ def finished_prefix(*arms: Outcomes) -> int:
 class _Side:
     """The evidence that one arm's validity, minus the other's, is above some value."""
 
-    bets: Bets
+    blocks: Blocks
     alpha: float
     launch_bound: float
 
@@ -44,13 +44,13 @@ class _Side:
     ) -> "_Side":
         # Every error goes against the claim: one's count as invalid, and the other's as valid.
         lead = (one == VALID).astype(np.int8) - ((other == VALID) | (other == ERROR))
-        return cls(Bets.on(lead, span), alpha, _launch_bound(lead, launches, alpha))
+        return cls(Blocks.of(lead, span), alpha, _launch_bound(lead, launches, alpha))
 
     def exceeds(self, value: float) -> bool:
-        return self.launch_bound > value and self.bets.mean_exceeds(value, self.alpha)
+        return self.launch_bound > value and self.blocks.mean_exceeds(value, self.alpha)
 
     def bound(self) -> float:
-        return min(self.launch_bound, self.bets.lower_bound(self.alpha))
+        return min(self.launch_bound, self.blocks.lower_bound(self.alpha))
 
 
 def _launch_bound(lead: NDArray[np.int8], launches: Sequence[tuple[int, int]], alpha: float) -> float:
@@ -106,7 +106,7 @@ class Evidence:
     def trials_to_settle(self, margin: float) -> int | None:
         """In all, if the results go on as they are. None if errors or launch noise would still stand in the way."""
         for factor in np.geomspace(1.05, _LARGEST_EXTENSION, 190):
-            sides = (replace(side, bets=side.bets.times(factor)) for side in (self._for_arm, self._for_baseline))
+            sides = (replace(side, blocks=side.blocks.times(factor)) for side in (self._for_arm, self._for_baseline))
             if Evidence(self.pairs, *sides).verdict(margin) != "inconclusive":
                 return round_up(self.pairs * factor)
         return None

@@ -88,7 +88,8 @@ class Need:
         possible = sum(
             count
             for resources, count in more
-            if (self.fits(resources) or not resources) and (not self.gpu_type or _gpu_type(resources) in (None, self.gpu_type))
+            if (self.fits(resources) or not resources)
+            and (not self.gpu_type or _gpu_type(resources) in (None, self.gpu_type))
         )
         return max(possible, sum(map(self.suits, nodes))) >= self.nodes
 

@@ -4,21 +4,17 @@ import asyncio
 import contextlib
 import time
 from dataclasses import dataclass
-from typing import Any
 
 from abtest.analysis.verdict import PENDING
 from abtest.cluster.ledger import Ledger, refusal
 from abtest.cluster.site import Crew, NodeLostError, Site
-from abtest.collect.capture import Question
 from abtest.collect.collector import Job, ServerDownError
 from abtest.collect.schedule import share
 from abtest.collect.station import Posting, Station
 from abtest.locking.resolve import Resolved
 from abtest.progress import Progress
-from abtest.records.trial import Server, Trial
-from abtest.runtimes.chat import conversation_fields
+from abtest.records.trial import Server
 from abtest.runtimes.logs import tail_of
-from abtest.workloads.case import Case
 
 _POLL_SECONDS = 0.25
 _STOP_SECONDS = 30
@@ -95,16 +91,12 @@ class Shift:
 
     def _posting(self) -> Posting:
         resolved = self.resolved
-        pin, cases = resolved.lock.arms[self.arm], zip(resolved.cases, resolved.prompts[self.arm], strict=True)
-
-        def chat(case: Case) -> dict[str, Any]:
-            return conversation_fields(case.messages, case.tools, pin.encoding.thinking, pin.encoding.effort)
-
         return Posting(
             self.arm,
-            pin,
+            resolved.lock.arms[self.arm],
             self.ledger.new_server_id(),
-            [Question(case.id, prompt, {} if pin.capture == "tokens" else chat(case)) for case, prompt in cases],
+            resolved.questions[self.arm],
+            resolved.prompters[self.arm],
             resolved.lock.seed,
             resolved.file.experiment.request_timeout,
             self.api_key,
@@ -141,22 +133,13 @@ class Shift:
             await leader.begin(job)
             while True:
                 batch = await leader.take()
-                self.ledger.add(self.arm, self._with_text(batch.trials))
+                self.ledger.add(self.arm, batch.trials)
                 server.notes = list(dict.fromkeys([*server.notes, *batch.notes]))
                 if batch.failure:
                     raise ServerDownError(batch.failure)
                 if batch.done:
                     break
                 await self._watch(crew, server)
-
-    def _with_text(self, trials: list[Trial]) -> list[Trial]:
-        """The chat route gives the raw output only as ids."""
-        vocabulary, pin = self.resolved.sources[self.arm].vocabulary, self.resolved.lock.arms[self.arm]
-        for completion in (trial.completion for trial in trials):
-            if completion and completion.text is None and completion.ids:
-                stopped = completion.finish_reason != "length"
-                completion.text = vocabulary.completion_text(completion.ids, stopped, pin.artifact.eos_token_ids)
-        return trials
 
     async def _watch(self, crew: Crew, server: Server) -> None:
         for station in crew.stations:

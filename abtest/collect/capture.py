@@ -2,25 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from abtest.collect.client import Client, whole
-from abtest.dsml.prompt import Prompt
-from abtest.runtimes.chat import ChatReply, chat_body
+from abtest.runtimes.chat import ChatReply, chat_body, conversation_fields
+from abtest.runtimes.engine import Engine
 from abtest.runtimes.wire import Completion, SamplingValues, completions_body, read_completion
 from abtest.spec.arm import Capture
-
-
-@dataclass(frozen=True)
-class Question:
-    """A case as it is put to one arm."""
-
-    case: str
-    prompt: Prompt
-    chat: Mapping[str, Any]
-    """Its fields in a chat request. Empty under `capture: tokens`."""
+from abtest.workloads.prompter import Question
 
 
 @dataclass(frozen=True)
@@ -28,7 +17,8 @@ class Asker:
     client: Client
     model: str
     capture: Capture
-    chat_fields: Mapping[str, Any]
+    engine: Engine
+    effort: str | None
     takes_seeds: bool
     timeout: float
 
@@ -38,13 +28,15 @@ class Asker:
             return await ask(question, sampling, seed if self.takes_seeds else None)
 
     async def _complete(self, question: Question, sampling: SamplingValues, seed: int | None) -> Completion:
-        body = completions_body(self.model, question.prompt, sampling, seed)
+        grammar = self.engine.grammar_fields(question.grammar) if question.grammar else {}
+        body = completions_body(self.model, question.prompt, sampling, seed, grammar)
         async with self.client.send("POST", f"{self.client.api}/completions", body) as chunks:
             return read_completion(await whole(chunks), question.prompt)
 
     async def _chat(self, question: Question, sampling: SamplingValues, seed: int | None) -> Completion:
         stream, began, first_token = self.capture == "chat-stream", time.monotonic(), None
-        body = chat_body(self.model, {**question.chat, **self.chat_fields}, sampling, seed, stream=stream)
+        fields = conversation_fields(question, self.effort) | dict(self.engine.chat_fields)
+        body = chat_body(self.model, fields, sampling, seed, stream=stream)
         reply = ChatReply()
         async with self.client.send("POST", f"{self.client.api}/chat/completions", body) as chunks:
             if stream:

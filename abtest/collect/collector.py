@@ -8,12 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from abtest.collect.capture import Asker, Question
 from abtest.collect.client import FAILURES, describe
+from abtest.collect.player import Player
 from abtest.collect.schedule import case_of, seed_of
 from abtest.errors import AbtestError
 from abtest.records.trial import Trial
-from abtest.runtimes.wire import SamplingValues
 from abtest.secrets import scrub
 
 _ERRORS_IN_A_ROW = 200
@@ -36,9 +35,7 @@ class Job:
 class Collector:
     arm: str
     server: int
-    asker: Asker
-    questions: Sequence[Question]
-    sampling: SamplingValues
+    player: Player
     seed: int
     secrets: Sequence[str]
     check_alive: Callable[[], Awaitable[None]]
@@ -73,13 +70,13 @@ class Collector:
                     self._down = error
 
     async def _trial(self, job: Job, index: int) -> Trial:
-        question = self.questions[case_of(self.seed, index, len(self.questions))]
+        question = self.player.questions[case_of(self.seed, index, len(self.player.questions))]
         self._in_flight += 1
         trial = Trial(
             arm=self.arm,
             load=job.load,
             index=index,
-            case=question.case,
+            case=question.case.id,
             seed=seed_of(self.seed, index),
             server=self.server,
             order=self._sent,
@@ -90,7 +87,7 @@ class Collector:
         self._sent += 1
         began = time.monotonic()
         try:
-            trial.completion = await self.asker.ask(question, self.sampling, trial.seed)
+            await self.player.play(question, trial)
         except FAILURES as failure:
             trial.error = scrub(describe(failure), self.secrets)
         finally:

@@ -1,13 +1,15 @@
 """What a server is asked before its trials."""
 
 import asyncio
+import dataclasses
 
 import msgspec
 
-from abtest.collect.capture import Asker, Question
+from abtest.collect.capture import Asker
 from abtest.collect.client import FAILURES, Client, HttpError
 from abtest.errors import InputError
 from abtest.runtimes.wire import BadReplyError, Completion, SamplingValues
+from abtest.workloads.prompter import Question
 
 _RESET_ATTEMPTS = 20
 
@@ -40,6 +42,7 @@ async def honours_seeds(asker: Asker, question: Question, sampling: SamplingValu
         return False
     # Hot, so that two samples agree only through their seed. The first also warms the cache for the other two.
     hot = SamplingValues(max_tokens=min(8, sampling.max_tokens), temperature=2.0)
+    question = dataclasses.replace(question, grammar=None)
     try:
         other, first, again = [await asker.ask(question, hot, seed) for seed in (1, 2, 2)]
     except FAILURES:

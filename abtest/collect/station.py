@@ -7,10 +7,11 @@ import asyncio
 import platform
 from dataclasses import dataclass, field
 
-from abtest.collect.capture import Asker, Question
+from abtest.collect.capture import Asker
 from abtest.collect.client import FAILURES, Client, HttpError, describe
 from abtest.collect.collector import Collector, Job, ServerDownError
 from abtest.collect.launch import EngineProcess, Launch, free_port
+from abtest.collect.player import Player
 from abtest.collect.probes import honours_seeds, reset_cache, served_model
 from abtest.environments import hardware
 from abtest.errors import InputError
@@ -20,6 +21,7 @@ from abtest.locking.prompts import check_context
 from abtest.records.trial import Trial
 from abtest.runtimes.engines import ENGINES
 from abtest.secrets import scrub
+from abtest.workloads.prompter import Prompter, Question
 
 _BATCH_SECONDS = 0.2
 _EXIT_SECONDS = 5
@@ -33,6 +35,7 @@ class Posting:
     pin: ArmPin
     server: int
     questions: list[Question]
+    prompter: Prompter
     seed: int
     request_timeout: float
     api_key: str | None = field(default=None, repr=False)
@@ -90,18 +93,23 @@ class Station:
             if isinstance(failure, HttpError) and failure.status in (401, 403):
                 raise InputError(f"{reason}\n  Name the variable that holds a valid key as api_key_env.") from None
             raise ServerDownError(reason) from None
-        lengths = {question.case: question.prompt.length for question in posting.questions}
-        check_context(lengths, self._pin.sampling.max_tokens, model.max_model_len)
+        check_context(posting.questions, self._pin.sampling.max_tokens, model.max_model_len)
         engine = self._engine = self._engine if launch else ENGINES.get(str(model.owned_by), self._engine)
         info = await self._http.optional_json(engine.info_route)
         takes_seeds = engine.takes_seeds(info)
-        asker = Asker(self._http, model.id, self._pin.capture, engine.chat_fields, takes_seeds, posting.request_timeout)
+        asker = Asker(
+            self._http,
+            model.id,
+            self._pin.capture,
+            engine,
+            self._pin.encoding.effort,
+            takes_seeds,
+            posting.request_timeout,
+        )
         self._collector = Collector(
             posting.arm,
             posting.server,
-            asker,
-            posting.questions,
-            self._pin.sampling,
+            Player(asker, self._pin, posting.questions, posting.prompter),
             posting.seed,
             self._secrets,
             self._check_alive,

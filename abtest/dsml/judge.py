@@ -19,6 +19,8 @@ class Expectation(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknow
     """Some call must be to this tool."""
     arguments: dict[str, Any] = {}
     """That call must hold these values, and may hold others."""
+    more: tuple[dict[str, Any], ...] = ()
+    """The same for each further call that is due in the same turn."""
 
 
 def judge(
@@ -77,17 +79,18 @@ def _unmet(expectation: Expectation, invokes: list[Invoke]) -> Iterator[Fault]:
     if not candidates:
         yield Fault(Finding.WRONG_TOOL, invokes[0].offset, f"expected {expectation.tool}")
         return
-    wrong = [
-        [
-            name
-            for name, value in expectation.arguments.items()
-            if name not in invoke.arguments or not same_json(invoke.arguments[name], value)
+    for arguments in (expectation.arguments, *expectation.more):
+        wrong = [
+            [
+                key
+                for key in arguments
+                if key not in invoke.arguments or not same_json(invoke.arguments[key], arguments[key])
+            ]
+            for invoke in candidates
         ]
-        for invoke in candidates
-    ]
-    if all(wrong):
-        name, invoke = wrong[0][0], candidates[0]
-        yield Fault(Finding.WRONG_VALUE, invoke.offsets.get(name, invoke.offset), name)
+        if all(wrong):
+            name, invoke = wrong[0][0], candidates[0]
+            yield Fault(Finding.WRONG_VALUE, invoke.offsets.get(name, invoke.offset), name)
 
 
 def same_json(one: Any, other: Any) -> bool:

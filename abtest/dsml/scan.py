@@ -30,11 +30,16 @@ def _pattern(block: str, invoke: str, parameter: str) -> re.Pattern[str]:
     )
 
 
-_TAGS: dict[Dialect, re.Pattern[str]] = {
-    "v3.2": _pattern("function_calls", "invoke", "parameter"),
-    "v4": _pattern("tool_calls", "invoke", "parameter"),
-    "v4.1": _pattern(" calls", " invoke", " parameter"),
+TAG_NAMES: dict[Dialect, tuple[str, str, str]] = {
+    "v3.2": ("function_calls", "invoke", "parameter"),
+    "v4": ("tool_calls", "invoke", "parameter"),
+    "v4.1": (" calls", " invoke", " parameter"),
 }
+_TAGS = {dialect: _pattern(*names) for dialect, names in TAG_NAMES.items()}
+
+
+def dialect_of(encoding: str) -> Dialect:
+    return "v4.1" if encoding == "deepseek-v4.1" else "v4"
 
 
 def scan(raw: str, dialect: Dialect) -> list[Tag]:

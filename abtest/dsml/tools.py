@@ -12,6 +12,8 @@ from abtest.errors import InputError
 
 _SHELL_FENCE = r"(?:```|~~~)[ \t]*+(?i:bash|shell|sh|zsh|console|powershell|cmd)(?![\w-])"
 _BARE_TAG = r"<(?:invoke|tool_calls?|function_calls)[ \t\r\n>]"
+# A custom tool takes free text, which DSML can carry only as a parameter.
+_FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
 class Tool(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -24,10 +26,18 @@ class Tool(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def read_tools(definitions: Any) -> list[Tool]:
-    """Tools as the chat API nests them, or flat as the Responses API has them."""
+    """As the chat API nests them, or flat as the Responses API has them. Those that a provider runs are left out."""
     try:
-        listed = msgspec.convert(definitions or [], list[dict[str, Any]])
-        return msgspec.convert([tool.get("function", tool) for tool in listed], list[Tool])
+        tools = []
+        for definition in msgspec.convert(definitions or [], list[dict[str, Any]]):
+            kind = str(definition.get("type", "function")).lower()
+            if kind in ("function", "custom"):
+                tool = msgspec.convert(definition.get(kind, definition), Tool)
+                schema = _FREE_TEXT if kind == "custom" else tool.parameters or definition.get("input_schema")
+                tools.append(Tool(tool.name, tool.description, tool.parameters if schema is None else schema))
+            elif "function" in definition:
+                raise InputError(f'tools: unknown type "{kind}"')
+        return tools
     except msgspec.ValidationError as error:
         raise InputError(f"tools: {error}") from None
 

@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from pathlib import Path
 
 import msgspec
 from tokenizers import CompiledTokenizer, Tokenizer
@@ -16,14 +15,18 @@ _END_TOKENS = ("<｜end▁of▁sentence｜>", "<|im_end|>")
 
 
 class Vocabulary:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, tokenizer_json: bytes) -> None:
+        self._json = tokenizer_json
         try:
-            self._source = Tokenizer.from_file(str(path))
+            self._source = Tokenizer.from_str(tokenizer_json.decode())
             self._tokenizer = self._source.compile()
-        except (OSError, ValueError) as error:
-            raise InputError(f"{path}: not a readable tokenizer: {error}") from None
+        except ValueError as error:
+            raise InputError(f"tokenizer.json is not a readable tokenizer: {error}") from None
         self.added = {token.content: id for id, token in self._tokenizer.added_tokens.items()}
         self.encode_text = lru_cache(maxsize=4096)(self._encode_text)
+
+    def __reduce__(self) -> tuple[type["Vocabulary"], tuple[bytes]]:
+        return Vocabulary, (self._json,)
 
     def _encode_text(self, text: str) -> bytes:
         """Plain text stays text: a control token typed in it is spelt out, not turned into its id."""

@@ -25,7 +25,7 @@ class Source:
         self.checkpoint: Checkpoint = locate(name, base, commit)
         if "tokenizer.json" not in self.checkpoint.sizes:
             raise InputError(f"{self.checkpoint.name} has no tokenizer.json")
-        self.vocabulary = Vocabulary(self.checkpoint.path("tokenizer.json"))
+        self.vocabulary = Vocabulary(self.checkpoint.path("tokenizer.json").read_bytes())
 
     @cached_property
     def tensors(self) -> dict[str, TensorInfo]:

@@ -17,6 +17,8 @@ _CONSEQUENCES = {
     "runtime.python": ("runtime.version",),
     "tokenizer": ("prompts",),
     "encoding": ("prompts",),
+    "encoding.name": ("encoding.encoder",),
+    "capture": ("prompts",),
     "mitigations": ("prompts",),
 }
 # Names in `vary` that stand for more than their own path.
@@ -83,7 +85,7 @@ def _differences(base: ArmPin, arm: ArmPin) -> Iterator[Difference]:
     # A repack without encoding/ is prompted by the same encoder; the prompt ids below would show otherwise.
     if base.artifact.encoding_files and arm.artifact.encoding_files:
         yield from differences(base.artifact.encoding_files, arm.artifact.encoding_files, "encoding.files")
-    for section in ("encoding", "sampling", "capture"):
+    for section in ("encoding", "sampling", "capture", "mitigations"):
         yield from differences(getattr(base, section), getattr(arm, section), section)
     if changed := [case for case in base.prompts if base.prompts[case] != arm.prompts[case]]:
         case = changed[0]

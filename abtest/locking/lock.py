@@ -7,12 +7,12 @@ import msgspec
 
 from abtest.artifacts.checkpoint import is_weights
 from abtest.artifacts.lineage import Lineage
-from abtest.dsml.scan import Dialect
 from abtest.environments.install import Packages
 from abtest.errors import InputError
 from abtest.files import MAX_JSON_CHARACTERS, read_text, write_atomically
 from abtest.runtimes.wire import SamplingValues
 from abtest.spec.arm import Capture
+from abtest.spec.mitigations import Mitigations
 
 FORMAT = 1
 
@@ -84,10 +84,6 @@ class EncodingPin(Pin, frozen=True, kw_only=True):
     effort: str | None = None
     special_tokens: str
 
-    @property
-    def dialect(self) -> Dialect:
-        return "v4.1" if self.name == "deepseek-v4.1" else "v4"
-
 
 class ArmPin(Pin, frozen=True, kw_only=True):
     endpoint: str | None = None
@@ -99,10 +95,15 @@ class ArmPin(Pin, frozen=True, kw_only=True):
     encoding: EncodingPin
     sampling: SamplingValues
     capture: Capture
+    mitigations: dict[str, Any] = {}
     launches: int = 1
     replicas: int = 1
     prompts: dict[str, str]
     """The hash of each case's prompt ids."""
+
+    @property
+    def defences(self) -> Mitigations:
+        return Mitigations.model_validate(self.mitigations)
 
 
 class LoadPin(Pin, frozen=True, kw_only=True):
@@ -134,7 +135,10 @@ class Lock(Pin, frozen=True, kw_only=True):
 
     @property
     def comparisons(self) -> int:
-        return len(self.candidates) * len(self.loads)
+        return sum(1 + self.compares_repairs(arm) for arm in self.candidates) * len(self.loads)
+
+    def compares_repairs(self, arm: str) -> bool:
+        return self.arms[arm].defences.repairs or self.arms[self.baseline].defences.repairs
 
     def write(self, path: Path) -> None:
         write_atomically(path, msgspec.json.format(msgspec.json.encode(self), indent=2) + b"\n")

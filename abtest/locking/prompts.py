@@ -1,40 +1,46 @@
 """Pin how an arm prompts and samples."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
-from abtest.artifacts.effects import has_preview_efforts, sampling_defaults
-from abtest.dsml.prompt import Prompt
-from abtest.dsml.render import Effort, check_role_markers, render, tokenize
+from abtest.artifacts.effects import ENCODER_FILE, has_preview_efforts, sampling_defaults
+from abtest.dsml.render import ENCODER, Effort, check_role_markers
 from abtest.errors import InputError
 from abtest.locking.artifact import Source
-from abtest.locking.lock import ArtifactPin
+from abtest.locking.lock import ArtifactPin, EncodingPin
 from abtest.runtimes.engines import ENGINES
 from abtest.runtimes.wire import SamplingValues
 from abtest.spec.arm import Arm, Encoding
 from abtest.workloads.case import Case
+from abtest.workloads.prompter import Prompter, Question
 
 DEFAULT_MAX_TOKENS = 16384
 
 _PREVIEW_EFFORTS: dict[str | None, Effort] = {"high": "low", "max": "high"}
 
 
-def render_cases(cases: Sequence[Case], encoding: Encoding, source: Source) -> list[Prompt]:
+def prompter_for(arm: Arm, source: Source) -> Prompter:
+    encoding, code = arm.encoding, None
     check_role_markers(source.vocabulary, encoding.special_tokens)
+    if encoding.name == "checkpoint":
+        if ENCODER_FILE not in source.checkpoint.sizes:
+            raise InputError(f"{source.name} has no {ENCODER_FILE}")
+        code = source.checkpoint.path(ENCODER_FILE).read_bytes()
     effort = _recipe_effort(encoding, source)
-    rendered = (
-        render(
-            case.messages,
-            case.tools,
-            encoding=encoding.name,
-            special_tokens=encoding.special_tokens,
-            thinking=encoding.thinking,
-            effort=effort,
-        )
-        for case in cases
-    )
-    return [tokenize(prompt.prompt, prompt.special_ranges, source.vocabulary) for prompt in rendered]
+    return Prompter(source.vocabulary, encoding, effort, code, arm.mitigations, sends_ids=arm.capture == "tokens")
+
+
+def pose_cases(prompter: Prompter, cases: Sequence[Case]) -> list[Question]:
+    forced = prompter.mitigations.force_tool
+    if isinstance(forced, str) and not any(tool.name == forced for case in cases for tool in case.tools):
+        raise InputError(f'no case offers "{forced}", which force_tool names')
+    return [prompter.pose(case) for case in cases]
+
+
+def pin_encoding(encoding: Encoding) -> EncodingPin:
+    encoder = ENCODER_FILE if encoding.name == "checkpoint" else ENCODER
+    return EncodingPin(encoder=encoder, **encoding.model_dump(exclude={"trust_remote_code"}))
 
 
 def _recipe_effort(encoding: Encoding, source: Source) -> Effort:
@@ -62,9 +68,15 @@ def _trained_context(artifact: ArtifactPin) -> int | None:
     return trained if isinstance(trained, int) else None
 
 
-def room_for_reply(arm: Arm, artifact: ArtifactPin, prompts: Sequence[Prompt]) -> int:
+def room_for_reply(arm: Arm, artifact: ArtifactPin, questions: Sequence[Question]) -> int:
     context = context_of(arm, artifact) or _trained_context(artifact)
-    room = context - max(prompt.length for prompt in prompts) if context else DEFAULT_MAX_TOKENS
+    if context is None:
+        return DEFAULT_MAX_TOKENS
+    room = context - max(question.prompt.length for question in questions)
+    # A prompt that grows during a trial needs room for each earlier reply, and for what answers it.
+    requests = max(question.case.turns for question in questions) * (1 + arm.mitigations.retry)
+    if requests > 1 or any(question.case.identifier for question in questions):
+        room //= 2 * requests
     return max(1, min(room, DEFAULT_MAX_TOKENS))
 
 
@@ -79,7 +91,8 @@ def pin_sampling(arm: Arm, artifact: ArtifactPin, max_tokens: int) -> SamplingVa
         raise InputError(f"{artifact.source}/generation_config.json: {error}") from None
 
 
-def check_context(lengths: Mapping[str, int], max_tokens: int, context: int | None) -> None:
+def check_context(questions: Sequence[Question], max_tokens: int, context: int | None) -> None:
+    lengths = {question.case.id: question.prompt.length for question in questions}
     case = max(lengths, key=lengths.__getitem__)
     if context is not None and lengths[case] + max_tokens > context:
         raise InputError(

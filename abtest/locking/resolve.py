@@ -1,24 +1,33 @@
 """Resolve an experiment to its lock."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from abtest.artifacts import lineage
-from abtest.dsml.prompt import Prompt
-from abtest.dsml.render import ENCODER
 from abtest.environments.cache import digest
 from abtest.environments.install import Packages
 from abtest.errors import RefusedError
 from abtest.locking.artifact import Source
 from abtest.locking.differences import differences, listed
-from abtest.locking.lock import FORMAT, ArmPin, ArtifactPin, EncodingPin, LoadPin, Lock
-from abtest.locking.prompts import check_context, context_of, pin_sampling, render_cases, room_for_reply
+from abtest.locking.lock import FORMAT, ArmPin, ArtifactPin, LoadPin, Lock
+from abtest.locking.prompts import (
+    check_context,
+    context_of,
+    pin_encoding,
+    pin_sampling,
+    pose_cases,
+    prompter_for,
+    room_for_reply,
+)
 from abtest.locking.runtime import pin_packages, pin_runtime
 from abtest.progress import Progress
 from abtest.spec.file import ExperimentFile
+from abtest.spec.mitigations import Mitigations
 from abtest.workloads.assemble import assemble
 from abtest.workloads.case import Case
+from abtest.workloads.prompter import Prompter, Question
 
 
 @dataclass(frozen=True)
@@ -26,7 +35,8 @@ class Resolved:
     file: ExperimentFile
     lock: Lock
     cases: list[Case]
-    prompts: dict[str, list[Prompt]]
+    prompters: dict[str, Prompter]
+    questions: dict[str, list[Question]]
     """For each arm, in the order of the cases."""
     sources: dict[str, Source]
 
@@ -37,23 +47,21 @@ def resolve(file: ExperimentFile, earlier: Lock | None, progress: Progress) -> R
     An `earlier` lock keeps its commits, however the branches have moved since.
     """
     experiment = file.experiment
-    cases = assemble(file)
     sources = _sources(file, earlier, progress)
     artifacts: dict[str, ArtifactPin] = {}
-    prompts: dict[str, list[Prompt]] = {}
-    rendered: dict[object, list[Prompt]] = {}
+    prompters: dict[str, Prompter] = {}
     for name, arm in experiment.arms.items():
         with file.blame("arms", name, "artifact"):
             artifacts[name] = sources[name].pin(arm.artifact.quantize, served=not arm.endpoint)
-        key = (artifacts[name].tokenizer_file, artifacts[name].encoding_files, arm.encoding)
-        if key not in rendered:
-            with file.blame("arms", name, "encoding"):
-                rendered[key] = render_cases(cases, arm.encoding, sources[name])
-        prompts[name] = rendered[key]
+        with file.blame("arms", name, "encoding"):
+            prompters[name] = prompter_for(arm, sources[name])
+    undefended = dataclasses.replace(next(iter(prompters.values())), mitigations=Mitigations())
+    cases = assemble(file, lambda case: undefended.pose(case).prompt.length)
+    questions = _questions(file, artifacts, prompters, cases)
 
     # One default for all arms, or a longer prompt in one would become a sampling confound.
-    room = min(room_for_reply(arm, artifacts[name], prompts[name]) for name, arm in experiment.arms.items())
-    arms = {name: _pin_arm(file, name, sources, artifacts, cases, prompts[name], room) for name in experiment.arms}
+    room = min(room_for_reply(arm, artifacts[name], questions[name]) for name, arm in experiment.arms.items())
+    arms = {name: _pin_arm(file, name, sources, artifacts, questions[name], room) for name in experiment.arms}
     lock = Lock(
         format=FORMAT,
         name=experiment.name,
@@ -69,9 +77,9 @@ def resolve(file: ExperimentFile, earlier: Lock | None, progress: Progress) -> R
             for load in experiment.load
         },
         arms=arms,
-        cases={case.id: digest([case.messages, case.tools, case.expect]) for case in cases},
+        cases={case.id: digest(replace(case, rule="", overridden=())) for case in cases},
     )
-    return Resolved(file, lock, cases, prompts, sources)
+    return Resolved(file, lock, cases, prompters, questions, sources)
 
 
 def complete(resolved: Resolved, earlier: Lock | None, progress: Progress) -> Resolved:
@@ -90,7 +98,7 @@ def complete(resolved: Resolved, earlier: Lock | None, progress: Progress) -> Re
         with file.blame("arms", name, "runtime"):
             environments |= locked or pin_packages(arm.runtime, file.folder)
     lock = replace(resolved.lock, arms=arms, environments=environments)
-    return Resolved(file, lock, resolved.cases, resolved.prompts, resolved.sources)
+    return dataclasses.replace(resolved, lock=lock)
 
 
 def without_completion(lock: Lock) -> Lock:
@@ -122,32 +130,45 @@ def _sources(file: ExperimentFile, earlier: Lock | None, progress: Progress) -> 
     return {name: opened[arm.artifact.source] for name, arm in file.experiment.arms.items()}
 
 
+def _questions(
+    file: ExperimentFile, artifacts: dict[str, ArtifactPin], prompters: dict[str, Prompter], cases: list[Case]
+) -> dict[str, list[Question]]:
+    """Arms that prompt alike share one rendering."""
+    posed: dict[str, list[Question]] = {}
+    keys = {}
+    for name, prompter in prompters.items():
+        keys[name] = artifacts[name].tokenizer_file + repr(prompter)
+        if keys[name] not in posed:
+            with file.blame("arms", name):
+                posed[keys[name]] = pose_cases(prompter, cases)
+    return {name: posed[key] for name, key in keys.items()}
+
+
 def _pin_arm(
     file: ExperimentFile,
     name: str,
     sources: dict[str, Source],
     artifacts: dict[str, ArtifactPin],
-    cases: list[Case],
-    prompts: list[Prompt],
+    questions: list[Question],
     room: int,
 ) -> ArmPin:
     arm, artifact = file.experiment.arms[name], artifacts[name]
     with file.blame("arms", name, "sampling", "max_tokens"):
         sampling = pin_sampling(arm, artifact, room)
-        lengths = {case.id: prompt.length for case, prompt in zip(cases, prompts, strict=True)}
-        check_context(lengths, sampling.max_tokens, context_of(arm, artifact))
+        check_context(questions, sampling.max_tokens, context_of(arm, artifact))
     return ArmPin(
         endpoint=arm.endpoint,
         served_model=arm.served_model,
         artifact=artifact,
         lineage=_lineage(file, name, sources, artifacts),
         runtime=pin_runtime(file, name, artifact),
-        encoding=EncodingPin(encoder=ENCODER, **arm.encoding.model_dump()),
+        encoding=pin_encoding(arm.encoding),
         sampling=sampling,
         capture=arm.capture,
+        mitigations=arm.mitigations.model_dump(exclude_defaults=True),
         launches=arm.launches,
         replicas=arm.replicas,
-        prompts={case.id: prompt.hash for case, prompt in zip(cases, prompts, strict=True)},
+        prompts={question.case.id: question.prompt.hash for question in questions},
     )
 
 

@@ -25,6 +25,9 @@ class Trial(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     in_flight: int
     """When it was sent, itself included."""
     completion: Completion | None = None
+    """The first attempt at the first turn."""
+    later: list[Completion] = []
+    """Retries and later turns, in order."""
     error: str | None = None
 
 

@@ -82,9 +82,9 @@ def writing(path: Path, resolved: Resolved, run_id: str | None = None) -> Iterat
 
 def _create(path: Path, resolved: Resolved, run_id: str) -> None:
     resolved.lock.write(path / folder.LOCK)
-    prompts = {prompt.hash: prompt for arm in resolved.prompts.values() for prompt in arm}
+    prompts = {asked.prompt.hash: asked.prompt for arm in resolved.questions.values() for asked in arm}
     for name, records in ((folder.CASES, resolved.cases), (folder.PROMPTS, _stored(prompts.values()))):
-        write_atomically(path / name, msgspec.json.Encoder().encode_lines(records))
+        write_atomically(path / name, (msgspec.json.encode(record) + b"\n" for record in records))
     # Last, because its presence says that the rest is there.
     manifest = Manifest(folder.FORMAT, run_id, __version__, time.time())
     write_atomically(path / folder.MANIFEST, msgspec.json.encode(manifest))

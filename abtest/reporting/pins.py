@@ -49,6 +49,7 @@ def arm_params(lock: Lock, name: str) -> dict[str, str]:
             "encoding": arm.encoding,
             "sampling": arm.sampling,
             "capture": arm.capture,
+            "mitigations": arm.mitigations,
             "launches": arm.launches,
             "replicas": arm.replicas,
             "seed": lock.seed,

@@ -20,6 +20,8 @@ def render_plan(plan: Plan) -> str:
             f"about {plan.gpu_hours:g} GPU-hours",
             *(_arm(name, arm) for name, arm in plan.arms.items()),
             table(rows + [_load(load) for load in plan.loads]),
+            f"The experiment overrides these fields of the requests: {', '.join(plan.overridden)}"
+            * bool(plan.overridden),
             "\n".join(f"- {assumption}" for assumption in plan.assumptions),
         ]
     )

@@ -148,6 +148,8 @@ def _metrics(summary: Summary, arm: str) -> Iterator[tuple[str, float]]:
             yield f"{prefix}validity", sum(result.valid for result in group) / completions
             yield f"{prefix}well_formed", sum(result.well_formed for result in group) / completions
             yield f"{prefix}grounded", sum(result.grounded for result in group) / completions
+            if repaired := [result.valid_after_repair for result in group if result.valid_after_repair is not None]:
+                yield f"{prefix}validity_after_repair", sum(repaired) / sum(result.trials for result in group)
         for finding in {finding for result in summary.results for finding in result.findings}:
             yield f"{prefix}findings/{finding}", sum(result.findings.get(finding, 0) for result in group)
     for found in summary.comparisons:

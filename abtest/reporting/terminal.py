@@ -15,6 +15,8 @@ def render_summary(summary: Summary) -> str:
         [
             "\n".join(summary.answer),
             _results(summary) if summary.results else "",
+            _by_axis(summary),
+            "\n".join(line for result in summary.results for line in _episodes(result)),
             "\n".join(line for found in summary.comparisons for line in _flips(found)),
             "\n".join(line for result in summary.results for line in _servers(result)),
             *(
@@ -52,7 +54,31 @@ def _results(summary: Summary) -> str:
 def _after_parser(result: Result) -> str:
     if result.parsed_only:
         return " (parsed only)"
-    return "" if result.delivered_valid is None else f" ({result.delivered_valid} as delivered)"
+    counts = {"as delivered": result.delivered_valid, "after repair": result.valid_after_repair}
+    return "".join(f" ({count} {when})" for when, count in counts.items() if count is not None)
+
+
+def _by_axis(summary: Summary) -> str:
+    results = summary.results
+    several = len({result.load for result in results}) > 1
+    rows = [["axis", "level", *(f"{result.arm} at {result.load}" if several else result.arm for result in results)]]
+    for axis, levels in results[0].axes.items() if results else ():
+        for level in levels:
+            cells = (result.axes[axis][level] for result in results)
+            rows.append(
+                [
+                    axis,
+                    level,
+                    *(f"{c.valid / c.completions:.1%} of {c.completions}" if c.completions else "-" for c in cells),
+                ]
+            )
+    return table(rows) if len(rows) > 1 else ""
+
+
+def _episodes(result: Result) -> Iterator[str]:
+    if result.episodes:
+        courses = ", ".join(f"{count} {course.replace('_', ' ')}" for course, count in result.episodes.items())
+        yield f"{result.arm} at load {result.load}, episodes: {courses}"
 
 
 def _rate(count: int, result: Result) -> str:

@@ -1,13 +1,12 @@
 """The chat route: the server renders and parses, and we take the ids and the message of the same generation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from abtest.dsml.conversation import Message, PastCall
 from abtest.dsml.prompt import Prompt
-from abtest.dsml.tools import Tool
 from abtest.runtimes.wire import (
     BadReplyError,
     Completion,
@@ -19,22 +18,27 @@ from abtest.runtimes.wire import (
     sampling_fields,
     unreadable_as_bad_reply,
 )
+from abtest.workloads.prompter import Question
 
 _NO_IDS = msgspec.Raw(b"null")
 
 
-def conversation_fields(
-    messages: Sequence[Message], tools: Sequence[Tool], thinking: bool, effort: str | None
-) -> dict[str, Any]:
-    """No tool_choice, strict or parallel_tool_calls: each switches on a grammar that hides the faults we measure."""
+def conversation_fields(question: Question, effort: str | None) -> dict[str, Any]:
+    """tool_choice and strict switch on a grammar that hides the faults we measure, so only a mitigation sets them."""
     fields: dict[str, Any] = {
-        "messages": [message.as_openai() for message in messages],
-        "chat_template_kwargs": {"thinking": thinking},
+        "messages": [message.as_openai() for message in question.messages],
+        "chat_template_kwargs": {"thinking": question.thinking},
     }
-    if tools:
-        fields["tools"] = [tool.as_openai() for tool in tools]
-    if thinking:  # SGLang takes an effort as a request to think
+    if tools := [tool.as_openai() for tool in question.case.tools]:
+        fields["tools"] = tools
+    if question.thinking:  # SGLang takes an effort as a request to think
         fields["reasoning_effort"] = effort or "low"
+    if isinstance(question.forced, str):
+        fields["tool_choice"] = {"type": "function", "function": {"name": question.forced}}
+    elif question.forced:
+        fields["tool_choice"] = "required"
+    for tool in tools if question.grammar else ():
+        tool["function"]["strict"] = True
     return fields
 
 
@@ -127,6 +131,7 @@ class ChatReply:
         if ids := event.sglext:
             self._prompt_ids = self._prompt_ids if ids.input_ids == _NO_IDS else ids.input_ids
             self._ids = ids.output_ids[0] if ids.output_ids else self._ids
+            self.has_output |= bool(self._ids)
 
     def _add_choice(self, choice: _Choice) -> None:
         if choice.token_ids:

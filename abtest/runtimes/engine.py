@@ -89,6 +89,10 @@ class Engine(ABC):
         """The settings in effect, from the reply of `info_route`."""
 
     @abstractmethod
+    def grammar_fields(self, regex: str) -> dict[str, Any]:
+        """What makes a completion follow this regular expression."""
+
+    @abstractmethod
     def switched_off(self, flag: str) -> list[str]:
         """The arguments for `flag: false`."""
 

@@ -102,5 +102,8 @@ class Sglang(Engine):
         # On a CPU, one seeded request kills the server.
         return info.get("device") != "cpu"
 
+    def grammar_fields(self, regex: str) -> dict[str, Any]:
+        return {"regex": regex}
+
     def switched_off(self, flag: str) -> list[str]:
         return []

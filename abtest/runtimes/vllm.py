@@ -110,5 +110,8 @@ class Vllm(Engine):
         }
         return {name: str(value).removeprefix("torch.") for name, value in chosen.items() if value is not None}
 
+    def grammar_fields(self, regex: str) -> dict[str, Any]:
+        return {"structured_outputs": {"regex": regex}}
+
     def switched_off(self, flag: str) -> list[str]:
         return [f"--{flag}", "false"] if "." in flag else [f"--no-{flag}"]

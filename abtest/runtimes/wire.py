@@ -1,6 +1,6 @@
 """Requests and replies on the routes that engines share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -36,6 +36,8 @@ class Completion(msgspec.Struct, omit_defaults=True, gc=False):
     """What the server's parser made of it, on the chat route."""
     first_token: float | None = None
     """Seconds until it came, in a stream."""
+    begun: str = ""
+    """What a forced call put in the model's mouth, ahead of `text`."""
 
 
 class BadReplyError(Exception):
@@ -83,7 +85,9 @@ def unreadable_as_bad_reply() -> Iterator[None]:
         raise BadReplyError(f"unreadable reply: {error}") from None
 
 
-def completions_body(model: str, prompt: Prompt, sampling: SamplingValues, seed: int | None) -> bytes:
+def completions_body(
+    model: str, prompt: Prompt, sampling: SamplingValues, seed: int | None, extra: Mapping[str, Any]
+) -> bytes:
     return msgspec.json.encode(
         {
             "model": model,
@@ -91,6 +95,7 @@ def completions_body(model: str, prompt: Prompt, sampling: SamplingValues, seed:
             **sampling_fields(sampling, seed),
             "skip_special_tokens": False,
             "return_token_ids": True,
+            **extra,
         }
     )
 

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
+from abtest.spec.mitigations import Mitigations
 from abtest.spec.section import AnyCase, Count, Integer, Number, Seconds, Section, problem_at
 
 Capture = Literal["tokens", "chat", "chat-stream"]
@@ -77,12 +78,26 @@ def _spelt_one_way(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 class Encoding(Section):
-    name: Annotated[Literal["deepseek-v4", "deepseek-v4.1"], AnyCase] = "deepseek-v4"
+    name: Annotated[Literal["deepseek-v4", "deepseek-v4.1", "checkpoint"], AnyCase] = "deepseek-v4"
+    """`checkpoint` is the artifact's own encoding/encoding_dsv4.py."""
     thinking: bool = True
     effort: Annotated[Literal["low", "high", "max"], AnyCase] | None = None
     """As the checkpoint's own encoder means it. By default there is no preamble."""
     special_tokens: Annotated[Literal["deepseek", "chatml"], AnyCase] = "deepseek"
     """How role markers are spelt."""
+    trust_remote_code: bool = False
+    """Allows `checkpoint`, which runs the repo's code."""
+
+    @model_validator(mode="after")
+    def _checkpoint_is_trusted(self) -> Self:
+        if self.name == "checkpoint" and not self.trust_remote_code:
+            raise ValueError(
+                "checkpoint runs the artifact's own Python code\n"
+                "  If you trust it, write encoding: {name: checkpoint, trust_remote_code: true}."
+            )
+        if self.name == "checkpoint" and self.special_tokens != "deepseek":
+            raise problem_at("special_tokens", "a checkpoint's encoder spells them itself")
+        return self
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -127,6 +142,7 @@ class ArmSettings(Section):
     sampling: Sampling = Sampling()
     capture: Annotated[Capture, AnyCase] = "tokens"
     """Send token ids, or go through the server's own encoder and parser."""
+    mitigations: Mitigations = Mitigations()
     launches: Annotated[Count, Field(le=100)] = 1
     """Split the trials over this many fresh servers, and count the noise between them."""
     replicas: Annotated[Count, Field(le=100)] = 1

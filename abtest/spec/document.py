@@ -56,7 +56,7 @@ class Document:
             return [self._plain(item, (*keys, n)) for n, item in enumerate(node.value)]
         if str(node.tag).endswith(":null"):
             return None
-        is_text = keys and "flags" not in keys and (keys[-1] in _TEXT_KEYS or keys[-2:-1] == ("env",))
+        is_text = keys and not {"flags", "aliases"} & {*keys} and (keys[-1] in _TEXT_KEYS or keys[-2:-1] == ("env",))
         if is_text or node.tag not in _TYPED_TAGS:
             return node.value
         try:

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from abtest.spec.arm import Arm, ArmSettings, Artifact, Encoding, Runtime, Sampling
 from abtest.spec.load import Load, Trials
+from abtest.spec.mitigations import Mitigations
 from abtest.spec.section import Integer, Name, Number, Seconds, Section, problem_at, suggestion
 from abtest.spec.workload import Workload
 
@@ -14,11 +15,12 @@ _SECTIONS: dict[str, type[Section]] = {
     "runtime": Runtime,
     "encoding": Encoding,
     "sampling": Sampling,
+    "mitigations": Mitigations,
 }
 _VARIABLES = [
     *("artifact", "model", "tokenizer", "config", "endpoint", "hardware", "capture", "mitigations"),
     *("runtime", "encoding", "encoding.files", "sampling", "sampling.eos_token_ids"),
-    *(f"{name}.{field}" for name in ("runtime", "encoding", "sampling") for field in _SECTIONS[name].model_fields),
+    *(f"{name}.{field}" for name in list(_SECTIONS)[1:] for field in _SECTIONS[name].model_fields),
 ]
 
 

@@ -29,6 +29,7 @@ class _Message(msgspec.Struct):
     tool_calls: list[_ToolCall] | None = None
     function_call: _Function | None = None
     tool_call_id: str | int | None = None
+    tools: list[Any] | None = None
 
 
 class _Request(msgspec.Struct):
@@ -40,20 +41,16 @@ def read_messages(request: dict[str, Any]) -> list[Message]:
         written = msgspec.convert(request, _Request).messages
     except msgspec.ValidationError as error:
         raise InputError(f"not a chat request: {error}") from None
-    messages: list[Message] = []
-    for message in written:
-        messages.append(_message(message, opening=not messages or messages[-1].role == "system"))
-    return messages
+    return [_message(message) for message in written]
 
 
-def _message(message: _Message, opening: bool) -> Message:
+def _message(message: _Message) -> Message:
     text = content_text(message.content)
     match message.role.lower():
         case "system":
             return Message("system", text)
         case "developer":
-            # At the top it is OpenAI's name for the system prompt. Later, DeepSeek renders it as a user turn.
-            return Message("system" if opening else "user", text)
+            return Message("developer", text, has_tools=bool(message.tools))
         case "user":
             return Message("user", text)
         case "latest_reminder":

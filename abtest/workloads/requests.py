@@ -1,71 +1,136 @@
 """Cases from a file of the user's own requests."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from abtest.dsml.conversation import Message
+from abtest.dsml.conversation import Message, user_spoke_last
 from abtest.dsml.judge import Expectation
 from abtest.dsml.tools import Tool, read_tools, toolbox
 from abtest.errors import InputError
 from abtest.files import read_json_values
-from abtest.workloads.case import Case
+from abtest.spec.section import suggestion
+from abtest.workloads.case import Case, Step
 from abtest.workloads.chat import read_messages
+from abtest.workloads.har import is_har, recorded_requests
+from abtest.workloads.responses import as_chat
 
-_READ = {"id", "messages", "tools", "functions", "expects_call", "expect"}
+
+class _Labels(msgspec.Struct):
+    """What a user may add to a request, or to the batch line around it."""
+
+    id: str | int | None = None
+    expects_call: bool | None = None
+    expect: Expectation = Expectation()
+    steps: tuple[Step, ...] = ()
+    axes: dict[str, str | int] = {}
+
+
+_READ = {*_Labels.__struct_fields__, "messages", "tools", "functions"}
 
 
 def read_requests(path: Path) -> Iterator[tuple[str, Case]]:
     """Each case, with its place in the file."""
-    for number, (place, request) in enumerate(read_json_values(path), 1):
+    shared: dict[bytes, list[Tool]] = {}
+    for number, (place, request, called) in enumerate(_requests(path), 1):
         try:
-            yield place, _case(request, f"{path.stem}-{number}")
+            yield place, _case(request, f"{path.stem}-{number}", called, shared)
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
+        except (UnicodeEncodeError, RecursionError):
+            raise InputError(f"{place}: the request is nested too deeply, or holds half of a surrogate pair") from None
 
 
-def _case(request: Any, default_id: str) -> Case:
+def _requests(path: Path) -> Iterator[tuple[str, Any, bool | None]]:
+    for place, value in read_json_values(path):
+        if not is_har(value):
+            yield place, value, None
+            continue
+        try:
+            yield from ((f"{path}: entry {n}", body, called) for n, body, called in recorded_requests(value))
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+
+def _case(request: Any, default_id: str, called: bool | None, shared: dict[bytes, list[Tool]]) -> Case:
     if not isinstance(request, dict):
         raise InputError("a request should be a JSON object")
-    try:
-        msgspec.json.encode(request)
-    except (UnicodeEncodeError, RecursionError):
-        raise InputError("the request is nested too deeply, or holds half of a surrogate pair") from None
-    messages = read_messages(request)
+    if isinstance(request.get("body"), dict):  # a line of a batch
+        outside = {key: value for key, value in request.items() if key not in ("body", "custom_id", "method", "url")}
+        request = request["body"] | {"id": request.get("custom_id")} | outside
+    if "messages" not in request and "input" in request:
+        request = as_chat(request)
+    labels, messages = _labels(request), read_messages(request)
     if not messages or messages[-1].role == "assistant":
         raise InputError("the conversation should end with a user message or a tool result, for the model to answer")
-    tools = read_tools(request.get("tools") or request.get("functions"))
-    toolbox(tools)
-    expect, rule = _expectation(request, messages, tools)
+    msgspec.json.encode([messages, labels])
+    # Agents send the same system prompt and tools with every request. One copy of each is kept.
+    messages = [replace(message, content=sys.intern(message.content)) for message in messages]
+    listed = request.get("tools") or request.get("functions") or _tools_on_messages(request["messages"])
+    key = msgspec.json.encode(listed)
+    if key not in shared:
+        shared[key] = read_tools(listed)
+        toolbox(shared[key])
+    tools = shared[key]
+    expect, rule = _expectation(labels, called, messages, tools)
     return Case(
-        str(request.get("id", default_id)),
+        default_id if labels.id is None else str(labels.id),
         messages,
         tools,
         expect,
         rule,
-        tuple(sorted(request.keys() - _READ)),
+        _overridden(request, listed, tools),
+        axes={axis: str(level) for axis, level in labels.axes.items()},
+        steps=labels.steps,
     )
 
 
-def _expectation(request: dict[str, Any], messages: list[Message], tools: list[Tool]) -> tuple[Expectation, str]:
+def _labels(request: dict[str, Any]) -> _Labels:
+    for key in request.keys() - _READ:
+        if key.lower().startswith("expect"):  # left as an ordinary field, it would silently expect nothing
+            raise InputError(f'unknown field "{key}"\n  {suggestion(key, ["expects_call", "expect"])}')
     try:
-        expect = msgspec.convert(request.get("expect") or {}, Expectation)
-        due = msgspec.convert(request.get("expects_call"), bool | None, strict=False)
+        return msgspec.convert(
+            {key: value for key, value in request.items() if value is not None}, _Labels, strict=False
+        )
     except msgspec.ValidationError as error:
-        raise InputError(f"expect or expects_call: {error}") from None
+        raise InputError(str(error)) from None
+
+
+def _tools_on_messages(messages: list[dict[str, Any]]) -> list[Any]:
+    """As DeepSeek's own encoder takes them."""
+    return [tool for message in messages if isinstance(message.get("tools"), list) for tool in message["tools"]]
+
+
+def _overridden(request: dict[str, Any], listed: list[dict[str, Any]], tools: list[Tool]) -> tuple[str, ...]:
+    fields = sorted(request.keys() - _READ)
+    if any(tool.get("function", tool).get("strict") for tool in listed):
+        fields.append("strict")
+    if len(tools) < len(listed):
+        fields.append("tools that the provider runs")
+    return tuple(fields)
+
+
+def _expectation(
+    labels: _Labels, called: bool | None, messages: list[Message], tools: list[Tool]
+) -> tuple[Expectation, str]:
+    expect = labels.expect
     if expect.tool is not None and expect.tool not in [tool.name for tool in tools]:
         raise InputError(f'expect.tool "{expect.tool}" is not among the tools')
-    if expect.call is None and (due or expect.tool or expect.arguments):
-        expect = msgspec.structs.replace(expect, call=True)
+    if expect.call is None and (labels.expects_call or expect.tool or expect.arguments):
+        expect = replace(expect, call=True)
     if expect.call and not tools:
         raise InputError("a call is expected, but no tools are offered")
-    if expect.call is not None or due is not None:
-        return expect, "as the request states"
+    if expect.call is not None or labels.expects_call is not None:
+        return expect, "the request states what is expected"
     if not tools:
         return expect, "no call is due, as no tools are offered"
-    spoke_last = next((m.role for m in reversed(messages) if m.role in ("user", "tool")), "user")
-    if spoke_last == "tool":
+    if called is not None:
+        return Expectation(call=called or None), "a call is due if the recorded reply made one"
+    if not user_spoke_last(messages):
         return expect, "a call or an answer is right, as a tool result came last"
     return Expectation(call=True), "a call is due, as tools are offered and the user spoke last"

@@ -71,7 +71,7 @@ def test_the_interval_is_symmetric_holds_the_estimate_and_decides_the_verdict(pa
     assert wider[0] <= low <= high <= wider[1]
 
 
-@pytest.mark.parametrize("bursts", ["none", "both", "baseline", "arms"])
+@pytest.mark.parametrize("bursts", ["serial", "both", "baseline", "arms", "split"])
 @pytest.mark.parametrize("loss", [0, 0.02])
 def test_wrong_verdicts_stay_under_five_percent_with_repeated_looks(bursts, loss):
     scenario = Scenario(rate=0.05, cases=200, bursts=bursts, arms=3, loss=loss, margin=0.02, trials=4000)

@@ -33,21 +33,26 @@ def test_ids_equal_those_of_deepseeks_own_encoder():
         reasoning_effort="low",
     )
     expected = recipe.DeepseekV4Encoding().with_tokenizer(recipe.Tokenizer.from_file(str(V4_TOKENIZER)))
-    prompt, vocabulary = rendered(), Vocabulary(V4_TOKENIZER)
-    ids = tokenize(prompt.prompt, prompt.special_ranges, vocabulary).ids
+    pieces, vocabulary = rendered(), Vocabulary(V4_TOKENIZER.read_bytes())
+    ids = tokenize(pieces, vocabulary).ids
     assert ids == expected.encode(conversation)
-    assert vocabulary.decode(ids) == prompt.prompt
+    assert vocabulary.decode(ids) == "".join(pieces)
     assert ids.count(vocabulary.added["<｜Assistant｜>"]) == 2
 
 
 @pytest.mark.parametrize(("thinking", "ending"), [(True, "<think>"), (False, "</think>")])
 def test_the_prompt_ends_in_the_thinking_switch_and_has_no_preamble(thinking, ending):
-    prompt = rendered(thinking=thinking).prompt
+    prompt = "".join(rendered(thinking=thinking))
     assert prompt.startswith("<｜begin▁of▁sentence｜>Be brief.")
     assert prompt.endswith("<｜Assistant｜>" + ending)
 
 
 def test_chatml_spells_the_roles_its_way():
-    prompt = rendered(special_tokens="chatml").prompt
+    prompt = "".join(rendered(special_tokens="chatml"))
     assert prompt.startswith("<|im_start|>system\nBe brief.")
     assert prompt.endswith("<|im_start|>assistant\n<think>")
+
+
+def test_the_footer_comes_after_the_tools():
+    prompt = "".join(rendered(footer=("FOOT", "ER")))
+    assert prompt.replace("FOOTER<｜User｜>", "<｜User｜>") == "".join(rendered()) != prompt

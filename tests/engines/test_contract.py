@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import re
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from abtest.records.folder import RunFolder
 from abtest.runtimes.engine import Settings
 from abtest.runtimes.engines import ENGINES
 from abtest.runtimes.wire import read_completion
+from tests.support.completions import request
 from tests.support.processes import listening_addresses, marked, wait_for
 
 pytestmark = pytest.mark.engine
@@ -76,7 +78,7 @@ def run(server, experiment):
 def test_every_capture_gives_the_same_raw_output_for_the_prompt_that_we_render(server, run, thinking):
     arms = {capture: {"capture": capture} for capture in ("tokens", "chat", "chat-stream")}
     summary, trials = run(arms, encoding={"thinking": thinking})
-    vocabulary = Vocabulary(server.folder / "tokenizer.json")
+    vocabulary = Vocabulary((server.folder / "tokenizer.json").read_bytes())
     assert [trial.error for trial in trials] == [None] * 6
     assert [trial.completion.server_prompt for trial in trials] == [None] * 6
     for trial in trials:
@@ -108,6 +110,17 @@ def test_the_prefix_cache_can_be_reset(server):
         return server.ask(cached)
 
     assert [cached_after(reset) > 0 for reset in (True, False, True)] == [False, True, False]
+
+
+def test_a_forced_call_under_our_grammar_is_well_formed(run):
+    tool = {
+        "name": "set",
+        "parameters": {"properties": {"level": {"enum": ["a.b", "c d"], "type": "string"}}, "required": ["level"]},
+    }
+    arms = {"a": {"mitigations": {"force_tool": "set", "constrain": True}}}
+    _, (trial,) = run(arms, requests=[request(tools=[tool])], trials=1, sampling={"temperature": 0, "max_tokens": 64})
+    assert trial.completion.begun.endswith('invoke name="set">\n')
+    assert re.match('<｜DSML｜parameter name="level" string="true">(a.b|c d)</', trial.completion.text)
 
 
 def test_states_its_context(run):

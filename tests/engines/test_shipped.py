@@ -24,8 +24,13 @@ FORMATS = [{"experts": "fp8"}, {"experts": "mxfp4"}]
 def test_passes_plan(hub, cli, path):
     flash.publish(hub, path.read_text())
     result = cli("plan", path, "--json")
+    if path.stem == "flash-vs-base":
+        assert (result.returncode, 'arm "base" is a different model' in result.stderr) == (2, True)
+        return
     assert result.returncode == 0, result.stderr
-    assert all(load["detectable_difference"] for load in json.loads(result.stdout)["loads"])
+    plan = json.loads(result.stdout)
+    assert all(load["trials"] >= load["trials_for_equivalence"] for load in plan["loads"]), plan["loads"]
+    assert all(arm["gpu_type"] for arm in plan["arms"].values())
 
 
 def command_lines(engine):

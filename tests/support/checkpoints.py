@@ -66,3 +66,7 @@ def write_checkpoint(folder, tensors=None, **files):
         path.parent.mkdir(exist_ok=True)
         path.write_text(content if isinstance(content, str) else json.dumps(defaults.get(key, {}) | content))
     return folder
+
+
+def text_of(ids):
+    return b"".join(bytes([id]) if id < 256 else CONTROL_TOKENS[id - 256].encode() for id in ids).decode()

@@ -1,3 +1,4 @@
+import base64
 import json
 from pathlib import Path
 
@@ -72,11 +73,11 @@ def test_reads_messages_as_real_clients_write_them():
         }
     )
     assert case.messages == [
-        Message("system", "a\n\nb"),
+        Message("developer", "a\n\nb"),
         Message("user", "go"),
         Message("assistant", "", "hm", (PastCall("1", "fs.read", '{"path": "é"}'),)),
         Message("tool", "[Unsupported image_url]", call_id="1"),
-        Message("user", "hurry"),
+        Message("developer", "hurry"),
     ]
     assert case.overridden == ("model", "temperature")
 
@@ -92,10 +93,66 @@ def test_reads_messages_as_real_clients_write_them():
         (json.dumps(request(tools=[TOOL, TOOL])), 'two tools are named "exec_command"'),
         (json.dumps(request(expect={"tool": "bash"})), 'expect.tool "bash" is not among the tools'),
         (json.dumps(request("\ud800")), "half of a surrogate pair"),
+        (json.dumps(request(expect_call=True)), 'unknown field "expect_call"'),
+        (json.dumps({"input": "go", "previous_response_id": "r"}), "previous_response_id"),
         ('{"a":' * 100_000, "nested too deeply"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_an_error_names_the_line(line, message):
     with pytest.raises(InputError, match=f"^r.jsonl:4: .*{message}"):
         read(f"{JSONL}\n{line}\n")
+
+
+def test_a_responses_request_and_a_batch_line_read_like_the_chat_request():
+    chat = request(messages=[{"role": "system", "content": "Hi."}, *AFTER_A_RESULT])
+    chat["messages"][2] = AFTER_A_RESULT[1] | {"content": "Looking.", "reasoning": "hm"}
+    responses = {
+        "instructions": "Hi.",
+        "tools": [{"type": "function", **TOOL["function"]}, {"type": "web_search"}],
+        "input": [
+            {"role": "user", "content": [{"type": "input_text", "text": "go"}]},
+            {"type": "reasoning", "summary": [{"type": "summary_text", "text": "hm"}], "encrypted_content": "x"},
+            {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Looking."}]},
+            {"type": "function_call", "call_id": "1", **CALL["function"]},
+            {"type": "function_call_output", "call_id": "1", "output": "ok"},
+        ],
+    }
+    batch = {"custom_id": "job-7", "method": "POST", "url": "/v1/chat/completions", "body": chat, "expects_call": True}
+    first, second, third = read([chat, responses, batch])
+    assert (first.messages, first.tools) == (second.messages, second.tools) == (third.messages, third.tools)
+    assert second.overridden == ("tools that the provider runs",)
+    assert (third.id, third.expect.call) == ("job-7", True)
+
+
+def test_a_har_file_gives_its_model_requests_with_what_their_replies_show():
+    def entry(reply, url="http://host/v1/chat/completions?key=planted", status=200):
+        post = {"text": json.dumps(request(messages=AFTER_A_RESULT))}
+        content = {"text": base64.b64encode(reply.encode()).decode(), "encoding": "base64"}
+        sent = {
+            "method": "POST",
+            "url": url,
+            "headers": [{"name": "Authorization", "value": "planted"}],
+            "postData": post,
+        }
+        return {"request": sent, "response": {"status": status, "content": content}}
+
+    def stream(*deltas):
+        return "".join(f"data: {json.dumps({'choices': [{'delta': delta}]})}\n\n" for delta in deltas)
+
+    answer = {"choices": [{"message": {"content": "Done.", "tool_calls": []}, "finish_reason": "stop"}]}
+    entries = [
+        entry("", url="http://host/login"),
+        entry(stream({"tool_calls": [CALL]})),
+        entry(stream({"content": "<｜DS"}, {"content": "ML｜tool_calls>"})),
+        entry(json.dumps(answer)),
+        entry("busy", status=503),
+    ]
+    cases = read({"log": {"entries": entries}})
+    assert [(case.expect.call, "recorded" in case.rule) for case in cases] == [
+        (True, True),
+        (True, True),
+        (None, True),
+        (None, False),
+    ]
+    assert "planted" not in str(cases)
