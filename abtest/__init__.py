@@ -1,6 +1,6 @@
 """Find out whether quantization, runtime, prompt or load breaks DeepSeek-V4 tool calls."""
 
-from abtest.api import init, judge, lock, plan, report, run, submit
+from abtest.api import init, judge, lock, plan, report, reproduce, run, submit
 from abtest.errors import AbtestError, InputError, RefusedError
 from abtest.progress import Progress
 from abtest.version import __version__
@@ -16,6 +16,7 @@ __all__ = [
     "lock",
     "plan",
     "report",
+    "reproduce",
     "run",
     "submit",
 ]

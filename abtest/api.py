@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from abtest.analysis.plan import Plan
     from abtest.analysis.summary import Summary
     from abtest.cluster.jobs import Job
+    from abtest.diagnosis.reproduction import Reproduction
     from abtest.dsml.findings import Judgment
     from abtest.locking.resolve import Resolved
     from abtest.spec.file import ExperimentFile
@@ -37,12 +38,13 @@ def run(
     `wait_for_mlflow` makes publishing a must, and is the seconds to wait for it once the GPUs are released.
     A server that fails is reported in the summary, not raised: see `Summary.finished`.
     """
-    from abtest.cluster.driver import api_keys, drive
+    from abtest.cluster.driver import drive
     from abtest.locking.pinned import pinned
     from abtest.records.folder import RunFolder, holds_a_run
     from abtest.records.writer import check_usable, writing
     from abtest.reporting.retrieve import destination
     from abtest.spec.file import ExperimentFile
+    from abtest.spec.keys import api_keys
 
     file = experiment if isinstance(experiment, ExperimentFile) else ExperimentFile(Path(experiment))
     api_keys(file)
@@ -68,12 +70,12 @@ def submit(
 
     `out` is the MLflow id of a run to resume. `cluster_tracking_uri` is MLflow's address from inside the cluster.
     """
-    from abtest.cluster.driver import api_keys
     from abtest.cluster.jobs import JobsApi
     from abtest.locking.pinned import checked
     from abtest.reporting.remote import RemoteRun, refuse_local_store
     from abtest.reporting.store import tracking_uri
     from abtest.spec.file import ExperimentFile
+    from abtest.spec.keys import api_keys
     from abtest.workloads.assemble import requests_of
 
     file = ExperimentFile(Path(experiment))
@@ -109,6 +111,28 @@ def report(run: StrPath, *, progress: Progress = _SILENT) -> Summary:
     if not is_being_written(folder.path) and (summary.finished or not is_a_copy):
         Mirror(folder, progress).close(summary, "FINISHED" if summary.finished else "FAILED")
     return summary
+
+
+def reproduce(
+    run: StrPath,
+    trial: str | None = None,
+    *,
+    out: StrPath | None = None,
+    address: str | None = None,
+    budget: int = 4000,
+    launches: int = 10,
+    flags: bool = False,
+    progress: Progress = _SILENT,
+) -> Reproduction:
+    """Replay a failure, shrink it to the least that still fails, and write a bundle for a bug report.
+
+    `budget` is the most requests to send. `flags` also finds the flags that matter, at one launch each.
+    """
+    from abtest.diagnosis.reproduce import reproduce
+    from abtest.reporting.retrieve import find_run
+
+    folder = None if out is None else Path(out)
+    return reproduce(find_run(Path(run)), trial, folder, address, (budget, launches), flags, progress)
 
 
 def lock(experiment: StrPath, *, progress: Progress = _SILENT) -> Path:

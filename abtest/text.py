@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+_EXCERPT = 600
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -30,3 +31,19 @@ def json_line(value: Any) -> str:
         value,
         default=lambda item: msgspec.structs.asdict(item) if isinstance(item, msgspec.Struct) else str(item),
     )
+
+
+def excerpt(text: str, offset: int) -> tuple[str, str]:
+    """What comes just before a place in a long text, and just after."""
+    start, end = max(0, offset - _EXCERPT), offset + _EXCERPT
+    return "…" * (start > 0) + text[start:offset], text[offset:end] + "…" * (end < len(text))
+
+
+def marked(text: str, offset: int) -> str:
+    return "⟦here⟧".join(excerpt(text, offset))
+
+
+def fenced(text: str) -> str:
+    """A Markdown code block that nothing in the text can end."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{printable(text)}\n{fence}"

@@ -1,8 +1,8 @@
 """The answer, in sentences."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from abtest.analysis.summary import ArmSummary, Comparison, Estimate, Result
+from abtest.analysis.summary import ArmSummary, Comparison, Estimate, LoadAnalysis, LoadEffect, Result
 from abtest.locking.lock import Lock
 
 _MOST_URGENT_FIRST = ("worse", "better", "inconclusive", "equivalent")
@@ -44,8 +44,32 @@ def answer(
     ]
 
 
+def about_loads(loads: LoadAnalysis) -> Iterator[str]:
+    for effect in loads.effects:
+        if effect.hurts:
+            yield f"Load {effect.load} hurts {effect.arm}: {figures(effect)} against load {effect.reference}."
+    for found in loads.interactions:
+        if found.hurt_more:
+            other = found.baseline if found.hurt_more == found.arm else found.arm
+            by = points(abs(found.difference))
+            yield f"Load {found.load} hurts {found.hurt_more} more than {other}, by {by} points."
+    for onset in loads.onsets:
+        yield (
+            f"At load {onset.load}, {onset.arm} fell from {onset.validity_before:.0%} to {onset.validity_after:.0%} "
+            f"valid after about {onset.after_requests:,} requests."
+        )
+    for check in loads.aftermaths:
+        if check.lasting:
+            yield (
+                f"The damage to {check.arm} outlasts load {check.load}: of {check.trials} serial trials, "
+                f"{check.valid_before} were valid before it and {check.valid_after} after."
+            )
+    for arm, load in loads.damaged_beforehand:
+        yield f"Load {load} gets no verdict for {arm}: an earlier load had already damaged the server."
+
+
 def _under(lock: Lock, load: str) -> str:
-    return f" at load {load}" if len(lock.loads) > 1 else ""
+    return f" at load {load}" if len(lock.main_loads) > 1 else ""
 
 
 def _verdict(lock: Lock, found: Comparison) -> str:
@@ -57,21 +81,21 @@ def _verdict(lock: Lock, found: Comparison) -> str:
             f"{found.arm} is {found.verdict} than {found.baseline}{under}: {points(abs(difference))} points "
             f"{'less' if found.verdict == 'worse' else 'more'} valid (95% interval {points(near)} to {points(far)})."
         )
-    figures = _figures(found)
+    shown = figures(found)
     if found.verdict == "equivalent":
-        return f"{found.arm} is equivalent to {found.baseline}{under}: {figures}, inside ±{100 * lock.margin:g}."
-    figures = "no pair is complete" if found.difference is None else figures
-    return f"{found.arm} against {found.baseline} is inconclusive{under}: {figures}. {_way_out(lock, found)}"
+        return f"{found.arm} is equivalent to {found.baseline}{under}: {shown}, inside ±{100 * lock.margin:g}."
+    shown = "no pair is complete" if found.difference is None else shown
+    return f"{found.arm} against {found.baseline} is inconclusive{under}: {shown}. {_way_out(lock, found)}"
 
 
 def _after_repair(found: Comparison) -> str:
     if found.after_repair is None or found.after_repair.difference is None:
         return ""
     repaired = found.after_repair
-    return f" That is at the first attempt; after repair it is {repaired.verdict}: {_figures(repaired)}."
+    return f" That is at the first attempt; after repair it is {repaired.verdict}: {figures(repaired)}."
 
 
-def _figures(found: Comparison | Estimate) -> str:
+def figures(found: Comparison | Estimate | LoadEffect) -> str:
     difference, (low, high) = found.difference or 0.0, found.interval
     return f"{'+' * (difference > 0)}{points(difference)} points (95% interval {points(low)} to {points(high)})"
 
@@ -79,7 +103,7 @@ def _figures(found: Comparison | Estimate) -> str:
 def _way_out(lock: Lock, found: Comparison) -> str:
     if found.trials_to_settle:
         return f"About {found.trials_to_settle:,} trials an arm would settle it."
-    if found.pairs < lock.loads[found.load].trials:
+    if found.pairs < lock.loads[found.load].trials and not lock.loads[found.load].seconds:
         return "Finish the run."
     if found.pairs_with_errors:
         return f"Errors in {found.pairs_with_errors:,} pairs could hide either answer, and more trials would not help."

@@ -10,6 +10,8 @@ Floats = NDArray[np.float64]
 
 # The share of its wealth that each bettor can lose on one block.
 STAKES = np.array([0.999, 0.7, 0.45, 0.28, 0.16, 0.09, 0.04, 0.015])
+# Where the two ways to allow for bursts meet.
+_LARGE_GAIN = 1.144
 
 
 def log_weights(span: int) -> Floats:
@@ -24,7 +26,8 @@ def log_gains(sums: Floats, sizes: Floats | int, span: int, mean: float) -> Floa
     returns: Floats = STAKES[:, None] * (sums - mean * sizes) / (span * (1 + mean))
     drag: Floats = returns - np.log1p(returns)
     # A burst that falls across two blocks shows as little as half of its variance, so variance is charged twice.
-    return returns - (1 if span == 1 else 2) * drag
+    # A large gain is instead shared with the next block, which that charge would wipe out.
+    return returns - drag if span == 1 else np.where(returns > _LARGE_GAIN, (returns - drag) / 2, returns - 2 * drag)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from abtest.analysis.summary import ArmSummary
+from abtest.analysis.summary import ArmSummary, Result
 from abtest.analysis.tally import Tally
 from abtest.records.trial import Server
 
@@ -14,8 +14,11 @@ _SEEDS = {
 }
 
 
-def notes(tally: Tally, arms: Mapping[str, ArmSummary], servers: Sequence[Server]) -> Iterator[str]:
+def notes(
+    tally: Tally, arms: Mapping[str, ArmSummary], results: Sequence[Result], servers: Sequence[Server]
+) -> Iterator[str]:
     yield from _grouped((name, note) for name, arm in arms.items() for note in _about_arm(name, arm, tally, servers))
+    yield from _grouped((r.arm, f"at load {r.load}, {limit}") for r in results for limit in r.served.limits)
     for name, load in tally.lock.loads.items():
         if load.independent_after < load.concurrency:
             yield f"load {name}: as asked, the interval allows only for bursts of {load.independent_after}"

@@ -8,7 +8,7 @@ import msgspec
 from abtest.analysis import power
 from abtest.artifacts.lineage import Lineage
 from abtest.locking.confounds import arm_differences
-from abtest.locking.lock import ArmPin
+from abtest.locking.lock import ArmPin, LoadPin
 from abtest.locking.resolve import Resolved
 from abtest.runtimes.engines import ENGINES
 
@@ -108,7 +108,8 @@ def make_plan(resolved: Resolved) -> Plan:
                     lock.margin, load.independent_after, lock.comparisons
                 ),
             )
-            for name, load in lock.loads.items()
+            for name, load in _sized(resolved, lock.baseline).items()
+            if not load.checks
         ],
         gpu_hours=round(sum(arm.gpu_hours for arm in arms.values()), 2),
     )
@@ -117,14 +118,14 @@ def make_plan(resolved: Resolved) -> Plan:
 def _arm(resolved: Resolved, name: str) -> ArmPlan:
     lock, pin = resolved.lock, resolved.lock.arms[name]
     lengths = [question.prompt.length for question in resolved.questions[name]]
-    trials = sum(load.trials for load in lock.loads.values())
-    turns = sum(case.turns for case in resolved.cases) / len(resolved.cases)
-    output = turns * min(_OUTPUT_TOKENS, pin.sampling.max_tokens)
+    loads = _sized(resolved, name).values()
+    trials = sum(load.trials for load in loads)
+    turns, output = _turns(resolved), _output_tokens(resolved, name)
     start = (
         _START_SECONDS + pin.artifact.weight_bytes / _LOAD_BYTES_PER_SECOND + sum(lengths) / _PREFILL_TOKENS_PER_SECOND
     )
-    seconds = start * pin.launches * pin.replicas + sum(
-        load.trials * output / _tokens_per_second(load.concurrency) for load in lock.loads.values()
+    seconds = start * pin.launches * pin.replicas * len(lock.loads_by_server(name)) + sum(
+        load.trials / _trials_per_second(load, output) for load in loads
     )
     gpus = 0 if pin.endpoint else 1 if pin.runtime.gpus is None else pin.runtime.gpus
     return ArmPlan(
@@ -146,8 +147,27 @@ def _arm(resolved: Resolved, name: str) -> ArmPlan:
     )
 
 
-def _tokens_per_second(concurrency: int) -> float:
-    return concurrency * _TOKENS_PER_SECOND_ALONE / (1 + (concurrency - 1) / _CONCURRENCY_AT_HALF_SPEED)
+def _turns(resolved: Resolved) -> float:
+    return sum(case.turns for case in resolved.cases) / len(resolved.cases)
+
+
+def _output_tokens(resolved: Resolved, arm: str) -> float:
+    return _turns(resolved) * min(_OUTPUT_TOKENS, resolved.lock.arms[arm].sampling.max_tokens)
+
+
+def _trials_per_second(load: LoadPin, output_tokens: float) -> float:
+    speed = _TOKENS_PER_SECOND_ALONE / (1 + (load.concurrency - 1) / _CONCURRENCY_AT_HALF_SPEED)
+    return min(load.concurrency * speed / output_tokens, load.rate or float("inf"))
+
+
+def _sized(resolved: Resolved, arm: str) -> dict[str, LoadPin]:
+    """The loads, each soak by time with the trials that it is likely to reach."""
+
+    def trials(load: LoadPin) -> int:
+        reached = (load.seconds or float("inf")) * _trials_per_second(load, _output_tokens(resolved, arm))
+        return max(1, int(min(load.trials, reached * resolved.lock.arms[arm].replicas)))
+
+    return {name: msgspec.structs.replace(load, trials=trials(load)) for name, load in resolved.lock.loads.items()}
 
 
 def _card(pin: ArmPin) -> tuple[int, float] | None:

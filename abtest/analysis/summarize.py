@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from abtest.analysis.answer import answer
+from abtest.analysis.answer import about_loads, answer
+from abtest.analysis.delivery import binned, served
+from abtest.analysis.loads import analyse_loads, rate_interval
 from abtest.analysis.notes import notes
 from abtest.analysis.summary import (
     ArmSummary,
@@ -25,7 +27,7 @@ from abtest.analysis.verdict import ERROR, INVALID, PENDING, VALID
 from abtest.dsml.findings import is_grounded, is_well_formed
 from abtest.locking.confounds import arm_differences
 from abtest.locking.observed import Observed, running_confounds
-from abtest.records.trial import Server
+from abtest.records.trial import Server, ran_out_of_time
 from abtest.workloads.episode import COURSES
 
 _CASES_LISTED = 10
@@ -35,23 +37,26 @@ def summarize(tally: Tally, servers: Sequence[Server]) -> Summary:
     lock = tally.lock
     refused = confounds(tally, servers)
     arms = {name: _arm(name, tally, [s for s in servers if s.arm == name], refused.get(name)) for name in lock.arms}
-    results = [_result(tally, arm, load, servers) for load in lock.loads for arm in lock.arms if tally.done[arm]]
+    results = [_result(tally, arm, load, servers) for load in lock.main_loads for arm in lock.arms if tally.done[arm]]
     comparable = [name for name in lock.arms if tally.done[name] and name not in refused]
+    loads = analyse_loads(tally)
     comparisons = [
         _comparison(tally, arm, load)
-        for load in lock.loads
+        for load in lock.main_loads
         for arm in lock.candidates
         if arm in comparable and lock.baseline in comparable
+        if not {(arm, load), (lock.baseline, load)} & {*loads.damaged_beforehand}
         if tally.is_parsed_only(arm) == tally.is_parsed_only(lock.baseline)
     ]
     return Summary(
         name=lock.name,
-        answer=answer(lock, arms, results, comparisons),
+        answer=answer(lock, arms, results, comparisons) + list(about_loads(loads)),
         arms=arms,
         results=results,
         comparisons=comparisons,
+        loads=loads,
         margin=lock.margin,
-        notes=list(notes(tally, arms, servers)),
+        notes=list(notes(tally, arms, results, servers)),
     )
 
 
@@ -70,6 +75,7 @@ def _arm(name: str, tally: Tally, servers: Sequence[Server], refusal: str | None
     lock, pin = tally.lock, tally.lock.arms[name]
     observed = next((server.observed for server in reversed(servers) if server.observed), Observed())
     hardware, version = observed.hardware, observed.version or pin.runtime.version
+    latest = {(server.launch, server.replica, *server.loads): server for server in servers}
     summary = ArmSummary(
         status="ok",
         artifact=pin.artifact.label,
@@ -85,12 +91,11 @@ def _arm(name: str, tally: Tally, servers: Sequence[Server], refusal: str | None
         engine_choices=observed.choices,
         artifact_settings=pin.runtime.artifact_flags | pin.runtime.artifact_env,
         honours_seeds=observed.honours_seeds,
-        restarts=len(servers) - len({(server.launch, server.replica) for server in servers}),
+        restarts=sum(server.status in ("died", "lost") for server in servers if server not in latest.values()),
     )
     if refusal:
         summary.status, summary.cause = "refused", refusal
-    elif tally.done[name] < sum(load.trials for load in lock.loads.values()):
-        latest = {(server.launch, server.replica): server for server in servers}
+    elif not all(_is_complete(tally, name, load, servers) for load in lock.loads):
         failed = [server for server in latest.values() if server.status in ("load_failed", "died", "lost")]
         summary.status = "incomplete"
         if failed:
@@ -98,6 +103,11 @@ def _arm(name: str, tally: Tally, servers: Sequence[Server], refusal: str | None
             summary.status = "load_failed" if never_loaded else "crashed"
             summary.cause, summary.log_tail = failed[-1].cause, failed[-1].log_tail
     return summary
+
+
+def _is_complete(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> bool:
+    timed_out = len(ran_out_of_time(servers, arm, load)) == tally.lock.arms[arm].replicas
+    return timed_out or PENDING not in tally.outcomes(arm, load)
 
 
 def _result(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Result:
@@ -110,6 +120,8 @@ def _result(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Res
         if server.arm == arm:
             seats[server.launch, server.replica].append(server.id)
     shares = {seat: outcomes[np.isin(table["server"], ids)] for seat, ids in sorted(seats.items())}
+    completed, valid = table[outcomes != ERROR], outcomes[outcomes != ERROR] == VALID
+    deliveries = [found for server in servers if server.arm == arm for found in server.deliveries if found.load == load]
     return Result(
         arm=arm,
         load=load,
@@ -123,7 +135,13 @@ def _result(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Res
         delivered_valid=None if tally.lock.arms[arm].capture == "tokens" else int((table["delivered"] == VALID).sum()),
         valid_after_repair=int((table["repaired"] == VALID).sum()) if tally.lock.arms[arm].defences.repairs else None,
         episodes={course: count for n, course in enumerate(COURSES) if (count := int((table["course"] == n).sum()))},
-        axes=_axes(tally, table["case"][outcomes != ERROR], outcomes[outcomes != ERROR] == VALID),
+        axes=_axes(tally, completed["case"], valid),
+        concurrency=tally.lock.loads[load].concurrency,
+        interval=rate_interval(tally, arm, load),
+        served=served(tally.lock.loads[load], completed, deliveries),
+        by_order=binned(completed["order"], valid),
+        by_length=binned(completed["tokens"], valid),
+        by_in_flight=binned(completed["in_flight"].round(), valid),
         output_tokens=int(table["tokens"].sum()),
         servers=[
             Share(*seat, len(own), int((own == VALID).sum()), int((own == ERROR).sum())) for seat, own in shares.items()

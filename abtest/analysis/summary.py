@@ -49,6 +49,38 @@ class Cell(msgspec.Struct):
     valid: int
 
 
+class Bin(msgspec.Struct):
+    low: int
+    high: int
+    completions: int
+    valid: int
+
+
+class Served(msgspec.Struct, kw_only=True):
+    """The load as it was really delivered. None is what was not reported, or does not apply."""
+
+    held: float | None
+    """The share of the steady phase with the set number of requests in flight."""
+    mean_in_flight: float | None
+    most_in_flight: int
+    trials_at_full_load: int | None
+    """Those that had at least 90% of the set number in flight, on average while they ran."""
+    server_running: float | None
+    server_most_running: int | None
+    server_waiting: float | None
+    preemptions: int | None
+    cache_hit_share: float | None
+    cancelled: int
+    background: int
+    latency: dict[str, float]
+    first_token: dict[str, float]
+    trials_per_second: float | None
+    """For each server."""
+    tokens_per_second: float | None
+    limits: list[str] = []
+    """The ways in which it fell short of what was asked."""
+
+
 class Result(msgspec.Struct, kw_only=True):
     arm: str
     load: str
@@ -68,6 +100,13 @@ class Result(msgspec.Struct, kw_only=True):
     episodes: dict[str, int]
     """How many took each course."""
     axes: dict[str, dict[str, Cell]]
+    concurrency: int
+    interval: tuple[float, float]
+    """Of the validity."""
+    served: Served
+    by_order: list[Bin]
+    by_length: list[Bin]
+    by_in_flight: list[Bin]
     output_tokens: int
     servers: list[Share]
 
@@ -121,6 +160,59 @@ class Comparison(msgspec.Struct, kw_only=True):
     """For each arm, in all. Only for an inconclusive verdict that more trials can settle."""
 
 
+class LoadEffect(msgspec.Struct):
+    """An arm's validity under a load, minus its validity under the gentlest."""
+
+    arm: str
+    load: str
+    reference: str
+    difference: float
+    interval: tuple[float, float]
+    hurts: bool
+    greedy_changed: float | None
+    """At temperature 0: the share of outputs that are not the case's first under the reference."""
+    greedy_changed_at_reference: float | None
+
+
+class Interaction(msgspec.Struct):
+    """A load's effect on an arm, minus its effect on the baseline."""
+
+    arm: str
+    baseline: str
+    load: str
+    difference: float
+    interval: tuple[float, float]
+    hurt_more: str | None
+
+
+class Onset(msgspec.Struct):
+    arm: str
+    load: str
+    after_requests: int
+    validity_before: float
+    validity_after: float
+
+
+class Aftermath(msgspec.Struct):
+    """The serial check around a load."""
+
+    arm: str
+    load: str
+    trials: int
+    valid_before: int
+    valid_after: int
+    lasting: bool
+
+
+class LoadAnalysis(msgspec.Struct, kw_only=True):
+    effects: list[LoadEffect]
+    interactions: list[Interaction]
+    onsets: list[Onset]
+    aftermaths: list[Aftermath]
+    damaged_beforehand: list[tuple[str, str]]
+    """Each arm and load whose server an earlier load had damaged. They get no verdict."""
+
+
 class Tracking(msgspec.Struct):
     uri: str
     experiment_id: str
@@ -139,6 +231,7 @@ class Summary(msgspec.Struct, kw_only=True):
     arms: dict[str, ArmSummary]
     results: list[Result]
     comparisons: list[Comparison]
+    loads: LoadAnalysis
     margin: float
     notes: list[str]
     folder: str | None = None
@@ -154,6 +247,7 @@ class Summary(msgspec.Struct, kw_only=True):
     def passes_gate(self) -> bool:
         all_ran = all(arm.status == "ok" for arm in self.arms.values())
         all_compared = 0 < len({found.arm for found in self.comparisons}) == len(self.arms) - 1
+        all_compared &= not self.loads.damaged_beforehand
         return all_ran and all_compared and all(found.passes_gate for found in self.comparisons)
 
     @classmethod

@@ -1,5 +1,6 @@
 """Judge trials as they come, and keep a few numbers for each."""
 
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -18,7 +19,7 @@ from abtest.locking.lock import Lock
 from abtest.records.trial import Trial
 from abtest.runtimes.wire import Completion
 from abtest.workloads.case import Case
-from abtest.workloads.episode import COURSES, Episode
+from abtest.workloads.episode import COURSES
 
 FINDINGS = list(Finding)
 """By outcome, counted from INVALID."""
@@ -27,7 +28,12 @@ Measure = Literal["first", "repaired"]
 """A trial's outcome by its first attempts, or after repairs and retries."""
 
 _OUTCOMES = [(name, "i1") for name in ("first", "repaired", "delivered")]
-_COLUMNS = np.dtype([*_OUTCOMES, ("course", "i1"), ("raw", "?"), ("case", "i4"), ("server", "i4"), ("tokens", "i4")])
+_MEASURES = [
+    *((name, "i4") for name in ("tokens", "cached_tokens", "order")),
+    *((name, "f4") for name in ("seconds", "first_token", "in_flight")),
+    ("output", "u4"),
+]
+_COLUMNS = np.dtype([*_OUTCOMES, ("course", "i1"), ("raw", "?"), ("case", "i4"), ("server", "i4"), *_MEASURES])
 _KINDS_OF_ERROR = 20
 NO_COURSE = -1
 
@@ -58,8 +64,7 @@ class Tally:
             completions = [trial.completion, *trial.later] if trial.completion else []
             outcomes = self._judge(trial, case, completions) if completions else (ERROR, ERROR, ERROR, NO_COURSE)
             is_raw = bool(completions) and completions[0].text is not None
-            tokens = sum(len(completion.ids or ()) for completion in completions)
-            table[trial.index] = (*outcomes, is_raw, case, trial.server, tokens)
+            table[trial.index] = (*outcomes, is_raw, case, trial.server, *_measures(trial, completions))
             self._note(trial, case)
             self.valid[trial.arm] += outcomes[0] == VALID
 
@@ -87,8 +92,8 @@ class Tally:
         if case.turns == 1 and not defences.repairs:
             outcome = _outcome(referee.judge(case, tools, first).finding)
             return outcome, outcome, delivered, NO_COURSE
-        episode = Episode(case, tools, defences)
-        unfinished = all(referee.advance(episode, tools, completion) for completion in completions)
+        episode = referee.follow(case, tools, defences, completions)
+        unfinished = not episode.has_ended
         # What had already gone wrong stands. What had not yet is unknown.
         raw, repaired = (
             ERROR if unfinished and not found else _outcome(found) for found in (episode.raw, episode.repaired)
@@ -105,6 +110,19 @@ class Tally:
             seen, used = self.server_prompts[trial.arm], trial.completion.server_prompt
             # Such a case has another prompt in every trial, so only the fact of a change can be compared.
             seen[trial.case] = seen.get(trial.case) or (used and "changed" if self.cases[case].identifier else used)
+
+
+def _measures(trial: Trial, completions: list[Completion]) -> tuple[float, ...]:
+    first = completions[0] if completions else Completion(None, "")
+    return (
+        sum(len(completion.ids or ()) for completion in completions),
+        -1 if first.cached_tokens is None else first.cached_tokens,
+        trial.order,
+        trial.seconds,
+        first.first_token or 0,
+        trial.mean_in_flight,
+        zlib.crc32((first.text or "").encode()),
+    )
 
 
 def _outcome(finding: Finding | None) -> int:

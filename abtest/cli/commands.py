@@ -17,6 +17,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 Experiment = Annotated[Path, typer.Argument(metavar="EXP.yaml", help="The experiment file.")]
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder or MLflow id.")]
+Address = Annotated[str | None, typer.Option(help="A Ray cluster that this machine is part of.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Gate = Annotated[
     bool,
@@ -75,7 +76,7 @@ def run(
     out: Annotated[
         Path | None, typer.Option(help="A new folder, or the folder or MLflow id of a run to resume.")
     ] = None,
-    address: Annotated[str | None, typer.Option(help="A Ray cluster that this machine is part of.")] = None,
+    address: Address = None,
     gate: Gate = False,
     json: AsJson = False,
 ) -> None:
@@ -123,6 +124,31 @@ def report(run: Run, gate: Gate = False, json: AsJson = False) -> None:
         summary = api.report(run, progress=progress)
     print_summary(summary, json)
     apply_gate(summary, gate)
+
+
+@app.command()
+def reproduce(
+    run: Run,
+    trial: Annotated[str | None, typer.Argument(help="ARM/LOAD/INDEX. By default, the worst arm and load.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Where to write the bundle. By default, in the run's folder.")
+    ] = None,
+    address: Address = None,
+    budget: Annotated[int, typer.Option(min=200, help="The most requests to send.")] = 4000,
+    launches: Annotated[int, typer.Option(min=1, help="The most servers to start.")] = 10,
+    flags: Annotated[bool, typer.Option("--flags", help="Also find the flags that matter.")] = False,
+    json: AsJson = False,
+) -> None:
+    """Replay a failure, shrink it, and write a bundle for a bug report."""
+    with display() as progress:
+        found = api.reproduce(
+            run, trial, out=out, address=address, budget=budget, launches=launches, flags=flags, progress=progress
+        )
+    if json:
+        print_json(found)
+    else:
+        bundle = f"\nBundle: {found.bundle}. It contains your prompts." * bool(found.bundle)
+        print(printable(f"{found.answer}\n\nIt took {found.requests:,} requests on {found.launches} servers.{bundle}"))
 
 
 @app.command()

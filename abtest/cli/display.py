@@ -21,12 +21,12 @@ class _Pace:
     done: int
     since: float | None = None
 
-    def describe(self, done: int, planned: int, valid: int) -> str:
-        text = f"{done:,}/{planned:,} trials" + (f", {valid / done:.1%} valid" if done else "")
+    def describe(self, done: int, planned: int | None, valid: int) -> str:
+        text = f"{done:,}{f'/{planned:,}' if planned else ''} trials" + (f", {valid / done:.1%} valid" if done else "")
         if self.since is None and done > self.done:
             self.done, self.since = done, time.monotonic()
         # The first replies come in a bunch, or after a cold prefill, and say little about the pace.
-        if self.since is None or done == planned or done - self.done < min(_SAMPLE_TRIALS, planned / 10):
+        if self.since is None or not planned or done == planned or done - self.done < min(_SAMPLE_TRIALS, planned / 10):
             return text
         left = round((planned - done) * (time.monotonic() - self.since) / (done - self.done))
         return f"{text}, about {left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
@@ -40,12 +40,12 @@ class _Lines(Progress):
     def say(self, message: str) -> None:
         print(printable(message), file=sys.stderr, flush=True)
 
-    def count(self, arm: str, done: int, planned: int, valid: int) -> None:
+    def count(self, arm: str, done: int, planned: int | None, valid: int) -> None:
         self.show(arm, done, planned, self._paces.setdefault(arm, _Pace(done)).describe(done, planned, valid))
 
-    def show(self, arm: str, done: int, planned: int, text: str) -> None:
+    def show(self, arm: str, done: int, planned: int | None, text: str) -> None:
         waited = time.monotonic() - self._printed.setdefault(arm, time.monotonic())
-        if done == planned or (waited > _LINE_SECONDS and "left" in text):
+        if done == planned or (waited > _LINE_SECONDS and done):
             self._printed[arm] = time.monotonic()
             self.say(f"{arm}: {text}")
 
@@ -70,7 +70,7 @@ class _Bars(_Lines):
     def say(self, message: str) -> None:
         self.bars.console.out(printable(message), highlight=False)
 
-    def show(self, arm: str, done: int, planned: int, text: str) -> None:
+    def show(self, arm: str, done: int, planned: int | None, text: str) -> None:
         if arm not in self._tasks:
             self._tasks[arm] = self.bars.add_task(arm, text=text)
         self.bars.update(self._tasks[arm], completed=done, total=planned, text=text)

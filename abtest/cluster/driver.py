@@ -1,36 +1,21 @@
 """Work all of a run's shifts."""
 
 import asyncio
-import os
-from contextlib import ExitStack
 from itertools import product
 
 from abtest.analysis.summary import Summary
-from abtest.cluster.connect import connected
 from abtest.cluster.ledger import Ledger, refusal
 from abtest.cluster.loop import run_to_end
 from abtest.cluster.mirror import Mirror
 from abtest.cluster.shift import Shift
-from abtest.cluster.site import EndpointSite, Site
-from abtest.errors import InputError
+from abtest.cluster.site import Site
+from abtest.cluster.sites import sites_for
 from abtest.locking.resolve import Resolved
 from abtest.progress import Progress
 from abtest.records.writer import RunWriter
 from abtest.reporting.publish import Status
-from abtest.spec.file import ExperimentFile
 
 _TICK_SECONDS = 1.0
-
-
-def api_keys(file: ExperimentFile) -> dict[str, str]:
-    keys = {}
-    for name, arm in file.experiment.arms.items():
-        if arm.endpoint and arm.api_key_env:
-            keys[name] = os.environ.get(arm.api_key_env, "").strip()
-            if not (keys[name].isprintable() and keys[name]):
-                place = file.at("arms", name, "api_key_env")
-                raise InputError(f"{place}: the variable that api_key_env names is not set, or holds no key")
-    return keys
 
 
 def drive(resolved: Resolved, writer: RunWriter, address: str | None, progress: Progress, patience: float) -> Summary:
@@ -40,14 +25,7 @@ def drive(resolved: Resolved, writer: RunWriter, address: str | None, progress: 
     status: Status = "FAILED"
     try:
         mirror.open(ledger.summary())
-        with ExitStack() as cluster:
-            sites: dict[bool, Site] = {True: EndpointSite()}
-            if any(not resolved.lock.arms[shift.arm].endpoint for shift in shifts):
-                progress.say(f"joining Ray at {address}" if address else "starting Ray")
-                variables = cluster.enter_context(connected(address))
-                from abtest.cluster.ray_site import RaySite
-
-                sites[False] = RaySite(resolved, variables, progress)
+        with sites_for(resolved, [shift.arm for shift in shifts], address, progress) as sites:
             run_to_end(_work(shifts, sites, ledger, mirror))
         status = "FINISHED"
     except (KeyboardInterrupt, SystemExit):
@@ -62,19 +40,19 @@ def drive(resolved: Resolved, writer: RunWriter, address: str | None, progress: 
 
 
 def _unfinished_shifts(resolved: Resolved, ledger: Ledger, progress: Progress) -> list[Shift]:
-    keys = api_keys(resolved.file)
+    lock = resolved.lock
     shifts = [
-        Shift(name, launch, replica, resolved, ledger, progress, keys.get(name))
-        for name, arm in resolved.lock.arms.items()
-        for launch, replica in product(range(arm.launches), range(arm.replicas))
+        Shift(name, launch, replica, loads, resolved, ledger, progress)
+        for name, arm in lock.arms.items()
+        for loads, launch, replica in product(lock.loads_by_server(name), range(arm.launches), range(arm.replicas))
     ]
     # Arms take turns, so that pairs complete early and no arm has all the late hours.
-    return sorted((shift for shift in shifts if shift.jobs()), key=lambda shift: (shift.launch, shift.replica))
+    shifts.sort(key=lambda shift: (list(lock.loads).index(shift.loads[0]), shift.launch, shift.replica))
+    return [shift for shift in shifts if shift.jobs()]
 
 
-async def _work(shifts: list[Shift], sites: dict[bool, Site], ledger: Ledger, mirror: Mirror) -> None:
-    arms = ledger.tally.lock.arms
-    working = {asyncio.create_task(shift.work(sites[bool(arms[shift.arm].endpoint)])) for shift in shifts}
+async def _work(shifts: list[Shift], sites: dict[str, Site], ledger: Ledger, mirror: Mirror) -> None:
+    working = {asyncio.create_task(shift.work(sites[shift.arm])) for shift in shifts}
     try:
         while working:
             done, working = await asyncio.wait(working, timeout=_TICK_SECONDS, return_when=asyncio.FIRST_EXCEPTION)

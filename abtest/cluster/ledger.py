@@ -29,7 +29,11 @@ class Ledger:
         self.tally = read_tally(writer.run)
         self.servers = writer.run.servers()
         self._next_id = max((server.id for server in self.servers), default=-1) + 1
-        self._planned = sum(load.trials for load in writer.run.lock.loads.values())
+        self.has_served: set[str] = set()
+        self.hopeless: set[str] = set()
+        """Arms whose first server of this invocation did not start."""
+        loads = writer.run.lock.loads.values()
+        self._planned = None if any(load.seconds for load in loads) else sum(load.trials for load in loads)
         for arm in writer.run.lock.arms:
             self._count(arm)
 
@@ -37,8 +41,11 @@ class Ledger:
         self._next_id += 1
         return self._next_id - 1
 
+    def knows(self, server: Server) -> bool:
+        return any(server is known for known in self.servers)
+
     def save(self, server: Server) -> None:
-        if all(server is not known for known in self.servers):
+        if not self.knows(server):
             self.servers.append(server)
         self.writer.save_server(server)
 

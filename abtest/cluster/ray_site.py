@@ -1,7 +1,7 @@
 """Stations as Ray actors, on nodes that are ready for their arm."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import cast
@@ -24,16 +24,18 @@ _MOST_CPU_THREADS = 8
 
 
 class RaySite:
-    def __init__(self, resolved: Resolved, variables: Mapping[str, str], progress: Progress) -> None:
+    def __init__(
+        self, resolved: Resolved, arms: Sequence[str], variables: Mapping[str, str], progress: Progress
+    ) -> None:
         """Refuses at once an arm that this cluster can never hold."""
         self._resolved, self._variables, self._progress = resolved, variables, progress
         self._placement = Placement(resolved.file.experiment.queue_timeout, progress)
         self._preparing: dict[tuple[str, str], asyncio.Task[Prepared]] = {}
         nodes, more = live_nodes(), autoscaler_nodes()
         has_gpus = any(resources.get("GPU") for resources in [*(n.total for n in nodes), *(kind for kind, _ in more)])
-        launched = {name: arm for name, arm in resolved.lock.arms.items() if not arm.endpoint}
+        launched = {name: resolved.lock.arms[name] for name in arms}
         self._needs = {name: Need.of(arm, has_gpus) for name, arm in launched.items()}
-        self._servers = sum(arm.launches * arm.replicas for arm in launched.values())
+        self._servers = len(arms)
         for name, need in self._needs.items():
             runtime = launched[name].runtime
             with resolved.file.blame("arms", name, "runtime", "gpus"):

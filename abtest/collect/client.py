@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 import time
 from collections.abc import AsyncIterator
 from email.utils import parsedate_to_datetime
@@ -40,6 +41,7 @@ class Client:
         self.api = api_url
         self.root = api_url.removesuffix("/v1")
         self.rate_limited = 0
+        _allow_many_connections()
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS),
             headers={"Content-Type": "application/json"} | ({"Authorization": f"Bearer {api_key}"} if api_key else {}),
@@ -57,7 +59,7 @@ class Client:
         while True:
             async with self._session.request(method, url, data=body, allow_redirects=False) as response:
                 if response.status == 200:
-                    yield _limited(response)
+                    yield _limited(response)  # a reply that is not read to its end closes its connection
                     return
                 if response.status != 429:
                     raise HttpError(response.status, await whole(_limited(response)))
@@ -83,6 +85,15 @@ class Client:
             return msgspec.json.decode(await self.control("GET", self.root + route), type=dict[str, Any])
         except (*FAILURES, ValueError):
             return {}
+
+
+def _allow_many_connections() -> None:
+    """Many systems start a process with room for only 1,024 open files."""
+    if sys.platform == "linux":
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 async def whole(chunks: AsyncIterator[bytes]) -> bytes:

@@ -1,21 +1,32 @@
-"""Hold exactly N requests in flight, and turn each reply into a trial."""
+"""Hold a load against one server, and turn each reply into a trial."""
 
 import asyncio
+import contextlib
+import itertools
+import random
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from abtest.collect.client import FAILURES, describe
+from abtest.collect.meter import Meter
 from abtest.collect.player import Player
-from abtest.collect.schedule import case_of, seed_of
+from abtest.collect.probes import read_gauges
+from abtest.collect.schedule import case_of, seed_of, uniform
+from abtest.collect.shapes import SHAPES
 from abtest.errors import AbtestError
-from abtest.records.trial import Trial
+from abtest.locking.lock import LoadPin
+from abtest.records.trial import Delivery, Trial
 from abtest.secrets import scrub
+from abtest.workloads.prompter import Question
 
 _ERRORS_IN_A_ROW = 200
+_SAMPLE_SECONDS = 1.0
+_WARM_UPS_AT_ONCE = 4
 
 
 class ServerDownError(AbtestError):
@@ -24,11 +35,13 @@ class ServerDownError(AbtestError):
 
 @dataclass(frozen=True)
 class Job:
-    """One server's part of one load."""
+    """Some of a load's trials, for one server."""
 
-    load: str
-    concurrency: int
+    name: str
+    load: LoadPin
     indices: NDArray[np.int64]
+    cases: Mapping[int, int] | None = None
+    """For a replay: the number of each index's case, in place of the planned one."""
 
 
 @dataclass
@@ -42,55 +55,115 @@ class Collector:
     """Raises ServerDownError."""
     deliver: Callable[[Trial], None]
 
-    _sent = 0
-    _in_flight = 0
+    down: ServerDownError | None = None
     _errors_in_a_row = 0
-    _down: ServerDownError | None = None
 
-    async def collect(self, job: Job) -> None:
-        pending = map(int, job.indices)
-        async with asyncio.TaskGroup() as slots:
-            for _ in range(min(job.concurrency, len(job.indices))):
-                slots.create_task(self._fill_slot(job, pending))
-        if self._down:
-            raise self._down
+    async def collect(self, job: Job) -> Delivery:
+        """It returns early, with `down` set, if the server can take no more."""
+        load = job.load
+        if load.cache == "warm":
+            await self._warm_up(job)
+        meter, ended = Meter(job.name, load.concurrency), asyncio.Event()
+        async with asyncio.TaskGroup() as beside:
+            if gauges := await read_gauges(self.player.asker.client, self.player.asker.engine):
+                meter.sample(gauges)
+                beside.create_task(self._sample(meter, ended))
+            for slot in range(load.background_concurrency):
+                beside.create_task(self._prefill(job, slot, meter.delivery, ended))
+            await SHAPES[load.shape](load, self.seed, self._pending(job, meter), partial(self._send, job, meter), meter)
+            ended.set()
+        return meter.close()
 
-    async def _fill_slot(self, job: Job, pending: Iterator[int]) -> None:
-        while not self._down and (index := next(pending, None)) is not None:
-            trial = await self._trial(job, index)
-            self.deliver(trial)
-            self._errors_in_a_row = self._errors_in_a_row + 1 if trial.error else 0
-            if trial.error and not self._down:
-                # Or a dead server would turn all remaining trials into errors within a second.
-                try:
-                    await self.check_alive()
-                    if self._errors_in_a_row >= max(_ERRORS_IN_A_ROW, 4 * job.concurrency):
-                        raise ServerDownError(f"{self._errors_in_a_row} requests failed in a row: {trial.error}")
-                except ServerDownError as error:
-                    self._down = error
+    def _pending(self, job: Job, meter: Meter) -> Iterator[int]:
+        deadline = time.monotonic() + (job.load.seconds or float("inf"))
+        for index in job.indices:
+            meter.delivery.ran_out_of_time = time.monotonic() > deadline
+            if self.down or meter.delivery.ran_out_of_time:
+                return
+            yield int(index)
 
-    async def _trial(self, job: Job, index: int) -> Trial:
-        question = self.player.questions[case_of(self.seed, index, len(self.player.questions))]
-        self._in_flight += 1
+    def _question(self, job: Job, index: int) -> Question:
+        questions = self.player.questions
+        return questions[
+            job.cases[index] if job.cases else case_of(self.seed, index // job.load.repeats, len(questions))
+        ]
+
+    async def _send(self, job: Job, meter: Meter, index: int) -> None:
+        question, load = self._question(job, index), job.load
+        for decoy in itertools.takewhile(
+            lambda n: uniform("cancel", self.seed, index, n) < load.cancel, itertools.count()
+        ):
+            with meter.request(), self._counting_failures(meter.delivery):
+                await self.player.asker.abandon(question, self.player.pin.sampling, decoy, cold=load.cache == "cold")
+                meter.delivery.cancelled += 1
+        with meter.request():
+            trial = await self._trial(job, meter, question, index)
+        self.deliver(trial)
+        self._errors_in_a_row = self._errors_in_a_row + 1 if trial.error else 0
+        if trial.error and not self.down:
+            # Or a dead server would turn all remaining trials into errors within a second.
+            try:
+                await self.check_alive()
+                if self._errors_in_a_row >= max(_ERRORS_IN_A_ROW, 4 * load.concurrency):
+                    raise ServerDownError(f"{self._errors_in_a_row} requests failed in a row: {trial.error}")
+            except ServerDownError as error:
+                self.down = error
+
+    async def _trial(self, job: Job, meter: Meter, question: Question, index: int) -> Trial:
         trial = Trial(
             arm=self.arm,
-            load=job.load,
+            load=job.name,
             index=index,
             case=question.case.id,
             seed=seed_of(self.seed, index),
             server=self.server,
-            order=self._sent,
+            order=self.player.asker.sent,
             sent=time.time(),
             seconds=0,
-            in_flight=self._in_flight,
+            in_flight=meter.in_flight,
         )
-        self._sent += 1
-        began = time.monotonic()
+        began, request_seconds = time.monotonic(), meter.request_seconds()
         try:
-            await self.player.play(question, trial)
+            await self.player.play(question, trial, cold=job.load.cache == "cold")
         except FAILURES as failure:
             trial.error = scrub(describe(failure), self.secrets)
-        finally:
-            self._in_flight -= 1
-        trial.seconds = round(time.monotonic() - began, 6)
+        request_seconds, seconds = meter.request_seconds() - request_seconds, time.monotonic() - began
+        trial.seconds, trial.mean_in_flight = round(seconds, 6), round(request_seconds / max(seconds, 1e-9), 2)
         return trial
+
+    async def _warm_up(self, job: Job) -> None:
+        questions = self.player.questions
+        used = (self._question(job, int(index)) for index in job.indices[: 2 * job.load.repeats * len(questions)])
+        pending = iter({question.prompt.hash: question for question in used}.values())
+
+        async def warm() -> None:
+            for question in pending:
+                with contextlib.suppress(*FAILURES):  # the cache hits in the report will show it
+                    await self.player.asker.prefill(question)
+
+        await asyncio.gather(*(warm() for _ in range(min(_WARM_UPS_AT_ONCE, job.load.concurrency))))
+
+    async def _prefill(self, job: Job, slot: int, delivery: Delivery, ended: asyncio.Event) -> None:
+        """The last one is left to finish, or it would be an abort that nobody asked for."""
+        draw, ids = random.Random(f"{self.seed}/{slot}"), self.player.questions[0].prompt.ids
+        while not ended.is_set():
+            done = delivery.background
+            with self._counting_failures(delivery):
+                await self.player.asker.prefill_ids(draw.choices(ids, k=job.load.background_tokens))
+                delivery.background += 1
+            await asyncio.sleep(0 if delivery.background > done else 0.2)
+
+    @contextlib.contextmanager
+    def _counting_failures(self, delivery: Delivery) -> Iterator[None]:
+        try:
+            yield
+        except FAILURES as failure:
+            delivery.extra_failures += 1
+            delivery.extra_failure = scrub(describe(failure), self.secrets)
+
+    async def _sample(self, meter: Meter, ended: asyncio.Event) -> None:
+        while not ended.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), _SAMPLE_SECONDS)
+            if gauges := await read_gauges(self.player.asker.client, self.player.asker.engine):
+                meter.sample(gauges)

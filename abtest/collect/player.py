@@ -22,23 +22,23 @@ class Player:
     questions: Sequence[Question]
     prompter: Prompter
 
-    async def play(self, question: Question, trial: Trial) -> None:
+    async def play(self, question: Question, trial: Trial, *, cold: bool) -> None:
         """Fills in the trial as it goes, so that a failure in a later turn keeps the earlier ones."""
         case = question.case.for_trial(trial.seed, trial.load, trial.index)
         if case is not question.case:
             question = self.prompter.pose(case)
-        completion = trial.completion = await self._ask(question, trial.seed)
+        completion = trial.completion = await self._ask(question, trial.seed, cold)
         if not goes_on(case, self.prompter.mitigations):
             return
         tools, referee = toolbox(case.tools), Referee(self.pin)
         episode = Episode(case, tools, self.prompter.mitigations)
         while referee.advance(episode, tools, completion):
             question = await asyncio.to_thread(self.prompter.pose, episode.case)
-            completion = await self._ask(question, seed_of(trial.seed, len(trial.later)))
+            completion = await self._ask(question, seed_of(trial.seed, len(trial.later)), cold)
             trial.later.append(completion)
 
-    async def _ask(self, question: Question, seed: int) -> Completion:
-        completion = await self.asker.ask(question, self.pin.sampling, seed)
+    async def _ask(self, question: Question, seed: int, cold: bool) -> Completion:
+        completion = await self.asker.ask(question, self.pin.sampling, seed, cold=cold)
         completion.begun = question.begun
         if completion.text is None and completion.ids:  # the chat route gives the raw output only as ids
             stopped, eos_ids = completion.finish_reason != "length", self.pin.artifact.eos_token_ids

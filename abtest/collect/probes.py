@@ -8,10 +8,12 @@ import msgspec
 from abtest.collect.capture import Asker
 from abtest.collect.client import FAILURES, Client, HttpError
 from abtest.errors import InputError
+from abtest.runtimes.engine import Engine, Gauges
 from abtest.runtimes.wire import BadReplyError, Completion, SamplingValues
 from abtest.workloads.prompter import Question
 
 _RESET_ATTEMPTS = 20
+_GAUGE_SECONDS = 5
 
 
 class Model(msgspec.Struct):
@@ -68,3 +70,11 @@ async def reset_cache(client: Client, route: str) -> bool:
                 return False
         await asyncio.sleep(0.5)
     return False
+
+
+async def read_gauges(client: Client, engine: Engine) -> Gauges | None:
+    try:
+        async with asyncio.timeout(_GAUGE_SECONDS):
+            return engine.gauges(await client.control("GET", client.root + engine.gauges_route))
+    except (*FAILURES, ValueError, OverflowError):
+        return None

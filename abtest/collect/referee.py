@@ -1,5 +1,6 @@
 """Judge completions as one arm's pins require."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from abtest.dsml.conversation import Message
@@ -11,6 +12,7 @@ from abtest.dsml.scan import MARKER_TOKEN, dialect_of
 from abtest.dsml.tools import Toolbox
 from abtest.locking.lock import ArmPin
 from abtest.runtimes.wire import Completion
+from abtest.spec.mitigations import Mitigations
 from abtest.workloads.case import Case
 from abtest.workloads.episode import Episode
 
@@ -39,6 +41,16 @@ class Referee:
     def judge_delivered(self, case: Case, tools: Toolbox, completion: Completion) -> Judgment:
         message = completion.message or Message("assistant")
         return judge_message(message, tools, case.expect, truncated=completion.finish_reason == "length")
+
+    def follow(
+        self, case: Case, tools: Toolbox, mitigations: Mitigations, completions: Sequence[Completion]
+    ) -> Episode:
+        """Go over a recorded trial again."""
+        episode = Episode(case, tools, mitigations)
+        for completion in completions:
+            if not self.advance(episode, tools, completion):
+                break
+        return episode
 
     def advance(self, episode: Episode, tools: Toolbox, completion: Completion) -> bool:
         judgment = self.judge(episode.case, tools, completion)

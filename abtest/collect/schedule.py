@@ -13,6 +13,10 @@ def _draw(*key: object) -> int:
     return int.from_bytes(hashlib.blake2b(":".join(map(str, key)).encode(), digest_size=8).digest())
 
 
+def uniform(*key: object) -> float:
+    return (_draw(*key) >> 11) / 2**53
+
+
 def seed_of(seed: int, index: int) -> int:
     return _draw("trial", seed, index) % 2**31
 

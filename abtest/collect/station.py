@@ -18,7 +18,7 @@ from abtest.errors import InputError
 from abtest.locking.lock import ArmPin
 from abtest.locking.observed import Observed
 from abtest.locking.prompts import check_context
-from abtest.records.trial import Trial
+from abtest.records.trial import Delivery, Trial
 from abtest.runtimes.engines import ENGINES
 from abtest.secrets import scrub
 from abtest.workloads.prompter import Prompter, Question
@@ -44,7 +44,8 @@ class Posting:
 @dataclass(frozen=True)
 class Batch:
     trials: list[Trial]
-    done: bool
+    delivery: Delivery | None
+    """Once the job has ended."""
     failure: str | None = None
     """Why the server can take no more."""
     notes: tuple[str, ...] = ()
@@ -58,7 +59,7 @@ class Station:
         self._launch: Launch | None = None
         self._process: EngineProcess | None = None
         self._client: Client | None = None
-        self._collecting: asyncio.Task[None] | None = None
+        self._collecting: asyncio.Task[Delivery] | None = None
         self._trials: list[Trial] = []
 
     async def node_name(self) -> str:
@@ -83,7 +84,7 @@ class Station:
         if self._process and (cause := self._process.why_ended()):
             raise ServerDownError(cause)
 
-    async def observe(self) -> Observed:
+    async def observe(self, probe_seeds: bool) -> Observed:
         """Also makes sure that the server can take this arm's trials."""
         posting, launch = self._posting, self._launch
         try:
@@ -121,7 +122,8 @@ class Station:
             version=None if version is None else str(version),
             packages=launch.prepared.unpinned_packages if launch else {},
             choices=self._engine.choices(info) | (self._process.choices if self._process else {}),
-            honours_seeds=await honours_seeds(asker, posting.questions[0], self._pin.sampling),
+            sends_seeds=takes_seeds,
+            honours_seeds=await honours_seeds(asker, posting.questions[0], self._pin.sampling) if probe_seeds else None,
         )
 
     async def reset_cache(self) -> bool:
@@ -135,11 +137,9 @@ class Station:
         assert self._collecting is not None
         done, _ = await asyncio.wait([self._collecting], timeout=_BATCH_SECONDS)
         trials, self._trials[:] = self._trials[:], []
-        failure = self._collecting.exception() if done else None
-        if failure and not isinstance(failure, ServerDownError):
-            raise failure
+        delivery, failure = self._collecting.result() if done else None, self._collector.down
         slowed = ("answered HTTP 429, so it held less than the set load at times",) if self._http.rate_limited else ()
-        return Batch(trials, bool(done), str(failure) if failure else None, slowed)
+        return Batch(trials, delivery, str(failure) if failure else None, slowed)
 
     async def new_log(self) -> str:
         return self._process.new_log() if self._process else ""

@@ -1,7 +1,7 @@
 """The lock: everything that an experiment resolves to, with hashes."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -110,6 +110,21 @@ class LoadPin(Pin, frozen=True, kw_only=True):
     concurrency: int
     trials: int
     independent_after: int
+    shape: Literal["fixed", "burst", "poisson"] = "fixed"
+    rate: float | None = None
+    soak: bool = False
+    seconds: float | None = None
+    cache: Literal["cold", "warm"] | None = None
+    background_tokens: int = 0
+    background_concurrency: int = 0
+    cancel: float = 0
+    checks: str | None = None
+    """The load that this one is a serial check of."""
+
+    @property
+    def repeats(self) -> int:
+        """How many trials in a row share a case."""
+        return self.concurrency if self.shape == "burst" else 1
 
 
 class Lock(Pin, frozen=True, kw_only=True):
@@ -120,6 +135,7 @@ class Lock(Pin, frozen=True, kw_only=True):
     seed: int
     """With the cases, it fixes every trial's case and seed."""
     loads: dict[str, LoadPin]
+    share_server: bool = False
     arms: dict[str, ArmPin]
     cases: dict[str, str]
     """The hash of each case's conversation, tools and expectation."""
@@ -134,8 +150,18 @@ class Lock(Pin, frozen=True, kw_only=True):
         return list(self.arms)[1:]
 
     @property
+    def main_loads(self) -> dict[str, LoadPin]:
+        return {name: load for name, load in self.loads.items() if not load.checks}
+
+    def loads_by_server(self, arm: str) -> list[list[str]]:
+        """A fresh server for each load and its checks, so that one's leftover state is not charged to the next."""
+        if self.share_server or self.arms[arm].endpoint:
+            return [list(self.loads)]
+        return [[name for name, load in self.loads.items() if main in (name, load.checks)] for main in self.main_loads]
+
+    @property
     def comparisons(self) -> int:
-        return sum(1 + self.compares_repairs(arm) for arm in self.candidates) * len(self.loads)
+        return sum(1 + self.compares_repairs(arm) for arm in self.candidates) * len(self.main_loads)
 
     def compares_repairs(self, arm: str) -> bool:
         return self.arms[arm].defences.repairs or self.arms[self.baseline].defences.repairs

@@ -25,6 +25,7 @@ class Observed(msgspec.Struct, frozen=True, omit_defaults=True):
     packages: Packages = {}
     """Only for an interpreter that the lock could not look into."""
     choices: dict[str, str] = {}
+    sends_seeds: bool = True
     honours_seeds: bool | None = None
 
 

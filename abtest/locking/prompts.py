@@ -1,6 +1,6 @@
 """Pin how an arm prompts and samples."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -8,7 +8,7 @@ from abtest.artifacts.effects import ENCODER_FILE, has_preview_efforts, sampling
 from abtest.dsml.render import ENCODER, Effort, check_role_markers
 from abtest.errors import InputError
 from abtest.locking.artifact import Source
-from abtest.locking.lock import ArtifactPin, EncodingPin
+from abtest.locking.lock import ArtifactPin, EncodingPin, LoadPin
 from abtest.runtimes.engines import ENGINES
 from abtest.runtimes.wire import SamplingValues
 from abtest.spec.arm import Arm, Encoding
@@ -89,6 +89,12 @@ def pin_sampling(arm: Arm, artifact: ArtifactPin, max_tokens: int) -> SamplingVa
         return msgspec.convert(values, SamplingValues)
     except msgspec.ValidationError as error:
         raise InputError(f"{artifact.source}/generation_config.json: {error}") from None
+
+
+def check_background(loads: Mapping[str, LoadPin], context: int | None) -> None:
+    for name, load in loads.items():
+        if context is not None and load.background_tokens >= context:
+            raise InputError(f'the background prompts of load "{name}" do not fit in the context of {context:,}')
 
 
 def check_context(questions: Sequence[Question], max_tokens: int, context: int | None) -> None:

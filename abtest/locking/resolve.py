@@ -11,8 +11,10 @@ from abtest.environments.install import Packages
 from abtest.errors import RefusedError
 from abtest.locking.artifact import Source
 from abtest.locking.differences import differences, listed
-from abtest.locking.lock import FORMAT, ArmPin, ArtifactPin, LoadPin, Lock
+from abtest.locking.loads import pin_loads
+from abtest.locking.lock import FORMAT, ArmPin, ArtifactPin, Lock
 from abtest.locking.prompts import (
+    check_background,
     check_context,
     context_of,
     pin_encoding,
@@ -41,12 +43,16 @@ class Resolved:
     sources: dict[str, Source]
 
 
-def resolve(file: ExperimentFile, earlier: Lock | None, progress: Progress) -> Resolved:
+def resolve(
+    file: ExperimentFile, earlier: Lock | None, progress: Progress, cases: list[Case] | None = None
+) -> Resolved:
     """Everything that needs no weight download and no package index. `complete` adds the rest.
 
-    An `earlier` lock keeps its commits, however the branches have moved since.
+    An `earlier` lock keeps its commits, however the branches have moved since. `cases` stand in for the workload.
     """
     experiment = file.experiment
+    with file.blame("load"):
+        loads = pin_loads(experiment)
     sources = _sources(file, earlier, progress)
     artifacts: dict[str, ArtifactPin] = {}
     prompters: dict[str, Prompter] = {}
@@ -56,26 +62,23 @@ def resolve(file: ExperimentFile, earlier: Lock | None, progress: Progress) -> R
         with file.blame("arms", name, "encoding"):
             prompters[name] = prompter_for(arm, sources[name])
     undefended = dataclasses.replace(next(iter(prompters.values())), mitigations=Mitigations())
-    cases = assemble(file, lambda case: undefended.pose(case).prompt.length)
+    cases = cases or assemble(file, lambda case: undefended.pose(case).prompt.length)
     questions = _questions(file, artifacts, prompters, cases)
 
     # One default for all arms, or a longer prompt in one would become a sampling confound.
     room = min(room_for_reply(arm, artifacts[name], questions[name]) for name, arm in experiment.arms.items())
     arms = {name: _pin_arm(file, name, sources, artifacts, questions[name], room) for name in experiment.arms}
+    for name, arm in experiment.arms.items():
+        with file.blame("load"):
+            check_background(loads, context_of(arm, artifacts[name]))
     lock = Lock(
         format=FORMAT,
         name=experiment.name,
         vary=experiment.vary,
         margin=experiment.margin,
         seed=experiment.seed,
-        loads={
-            load.label: LoadPin(
-                concurrency=load.concurrency,
-                trials=load.trials or experiment.trials,
-                independent_after=load.independent_after or load.concurrency,
-            )
-            for load in experiment.load
-        },
+        loads=loads,
+        share_server=experiment.share_server,
         arms=arms,
         cases={case.id: digest(replace(case, rule="", overridden=())) for case in cases},
     )

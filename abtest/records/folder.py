@@ -17,6 +17,7 @@ FORMAT = 1
 
 MANIFEST = "run.json"
 LOCK = "experiment.lock"
+EXPERIMENT = "experiment.json"
 CASES = "cases.jsonl"
 PROMPTS = "prompts.jsonl"
 TRIALS = "trials.jsonl"
@@ -30,6 +31,8 @@ class Manifest(msgspec.Struct, frozen=True):
     id: str
     abtest: str
     created: float
+    experiment_folder: str
+    """What the experiment's relative paths start from."""
 
 
 class StoredPrompt(msgspec.Struct, frozen=True):

@@ -17,6 +17,7 @@ from abtest.records import folder
 from abtest.records.folder import Manifest, RunFolder, StoredPrompt, holds_a_run
 from abtest.records.lines import Appender
 from abtest.records.trial import Server, Trial
+from abtest.secrets import redacted
 from abtest.version import __version__
 
 _WRITER_LOCK = ".writer"
@@ -82,11 +83,13 @@ def writing(path: Path, resolved: Resolved, run_id: str | None = None) -> Iterat
 
 def _create(path: Path, resolved: Resolved, run_id: str) -> None:
     resolved.lock.write(path / folder.LOCK)
+    experiment = redacted(resolved.file.experiment.model_dump(exclude_unset=True))
+    write_atomically(path / folder.EXPERIMENT, msgspec.json.format(msgspec.json.encode(experiment)))
     prompts = {asked.prompt.hash: asked.prompt for arm in resolved.questions.values() for asked in arm}
     for name, records in ((folder.CASES, resolved.cases), (folder.PROMPTS, _stored(prompts.values()))):
         write_atomically(path / name, (msgspec.json.encode(record) + b"\n" for record in records))
     # Last, because its presence says that the rest is there.
-    manifest = Manifest(folder.FORMAT, run_id, __version__, time.time())
+    manifest = Manifest(folder.FORMAT, run_id, __version__, time.time(), str(resolved.file.folder))
     write_atomically(path / folder.MANIFEST, msgspec.json.encode(manifest))
 
 

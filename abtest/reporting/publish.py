@@ -105,6 +105,7 @@ class Publisher:
         # The manifest goes last, as its presence says that the rest is there.
         names = [
             folder.LOCK,
+            folder.EXPERIMENT,
             folder.CASES,
             folder.PROMPTS,
             folder.TRIALS,

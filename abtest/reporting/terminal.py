@@ -3,8 +3,8 @@
 import textwrap
 from collections.abc import Iterator
 
-from abtest.analysis.answer import points
-from abtest.analysis.summary import Comparison, Result, Summary
+from abtest.analysis.answer import figures, points
+from abtest.analysis.summary import Comparison, LoadAnalysis, Result, Summary
 from abtest.text import paragraphs, table
 
 _LOG_LINES = 12
@@ -15,6 +15,8 @@ def render_summary(summary: Summary) -> str:
         [
             "\n".join(summary.answer),
             _results(summary) if summary.results else "",
+            _delivery(summary) if summary.results else "",
+            "\n".join(_load_effects(summary.loads)),
             _by_axis(summary),
             "\n".join(line for result in summary.results for line in _episodes(result)),
             "\n".join(line for found in summary.comparisons for line in _flips(found)),
@@ -56,6 +58,50 @@ def _after_parser(result: Result) -> str:
         return " (parsed only)"
     counts = {"as delivered": result.delivered_valid, "after repair": result.valid_after_repair}
     return "".join(f" ({count} {when})" for when, count in counts.items() if count is not None)
+
+
+def _delivery(summary: Summary) -> str:
+    def shown(value: float | None, format: str) -> str:
+        return "-" if value is None else f"{value:{format}}"
+
+    rows = [
+        ["arm", "load", "in flight", "server ran", "cache hits", "preempted", "median s", "first token s", "tokens/s"]
+    ]
+    for result in summary.results:
+        served = result.served
+        rows.append(
+            [
+                result.arm,
+                result.load,
+                shown(served.mean_in_flight, ".1f"),
+                shown(served.server_running, ".1f"),
+                shown(served.cache_hit_share, ".0%"),
+                shown(served.preemptions, "d"),
+                shown(served.latency.get("p50"), ".3g"),
+                shown(served.first_token.get("p50"), ".3g"),
+                shown(served.tokens_per_second or None, ",.0f"),
+            ]
+        )
+    known = [number for number, column in enumerate(zip(*rows, strict=True)) if set(column[1:]) != {"-"}]
+    return table([[row[number] for number in known] for row in rows])
+
+
+def _load_effects(loads: LoadAnalysis) -> Iterator[str]:
+    """Those that the answer does not mention."""
+    for effect in loads.effects:
+        if not effect.hurts:
+            yield f"{effect.arm}: load {effect.load} against {effect.reference} shows no harm: {figures(effect)}"
+        if effect.greedy_changed is not None:
+            itself = effect.greedy_changed_at_reference
+            yield f"{effect.arm}: {effect.greedy_changed:.1%} of greedy outputs change at load {effect.load}" + (
+                f", and {itself:.1%} between repeats at load {effect.reference}" if itself is not None else ""
+            )
+    for check in loads.aftermaths:
+        if not check.lasting:
+            yield (
+                f"{check.arm}: serially, {check.valid_before}/{check.trials} valid before load {check.load} "
+                f"and {check.valid_after}/{check.trials} after"
+            )
 
 
 def _by_axis(summary: Summary) -> str:

@@ -46,6 +46,14 @@ class Settings:
         return Settings(self.flags | other.flags | merged, self.env | other.env)
 
 
+@dataclass(frozen=True)
+class Gauges:
+    running: int
+    waiting: int
+    preemptions: int | None
+    """Since the server started."""
+
+
 class Engine(ABC):
     name: ClassVar[str]
     default_version: ClassVar[str]
@@ -59,6 +67,9 @@ class Engine(ABC):
     context_flag: ClassVar[str]
     info_route: ClassVar[str]
     ready_route: ClassVar[str]
+    gauges_route: ClassVar[str]
+    suspect_flags: ClassVar[Mapping[str, Any]]
+    """Flags that switch off an optimisation which is on by default, and has caused faults under load."""
     reset_cache_route: ClassVar[str]
     chat_fields: ClassVar[Mapping[str, Any]]
     """What makes the chat route return prompt and output ids."""
@@ -87,6 +98,10 @@ class Engine(ABC):
     @abstractmethod
     def choices(self, info: Mapping[str, Any]) -> dict[str, str]:
         """The settings in effect, from the reply of `info_route`."""
+
+    @abstractmethod
+    def gauges(self, reply: bytes) -> Gauges | None:
+        """From the reply of `gauges_route`."""
 
     @abstractmethod
     def grammar_fields(self, regex: str) -> dict[str, Any]:

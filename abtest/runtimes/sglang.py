@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from abtest.environments.install import Requirements
-from abtest.runtimes.engine import Engine, Seat, Settings, is_v4
+from abtest.runtimes.engine import Engine, Gauges, Seat, Settings, is_v4
 
 _GPU_ONLY = (
     *("cuda-python", "flashinfer-python", "humming-kernels", "kernels", "numba", "nvidia-cutlass-dsl"),
@@ -21,6 +23,16 @@ _CPU_FLAGS = {
     "sleep-on-idle": True,
 }
 _HOPPER = ("H100", "H200", "H20", "H800")
+
+
+class _Rank(msgspec.Struct):
+    num_running_reqs: int
+    num_waiting_reqs: int
+    num_unreceived_reqs: int = 0
+
+
+class _Loads(msgspec.Struct):
+    loads: list[_Rank]
 
 
 class Sglang(Engine):
@@ -40,6 +52,9 @@ class Sglang(Engine):
     info_route = "/server_info"
     # /health would generate a token.
     ready_route = "/ready"
+    # The gauges on /metrics lag by up to 40 steps.
+    gauges_route = "/v1/loads"
+    suspect_flags = {"disable-radix-cache": True, "disable-overlap-schedule": True}
     reset_cache_route = "/flush_cache"
     chat_fields = {"return_input_ids_in_sglext": True, "return_output_ids_in_sglext": True}
 
@@ -101,6 +116,11 @@ class Sglang(Engine):
     def takes_seeds(self, info: Mapping[str, Any]) -> bool:
         # On a CPU, one seeded request kills the server.
         return info.get("device") != "cpu"
+
+    def gauges(self, reply: bytes) -> Gauges | None:
+        ranks = msgspec.json.decode(reply, type=_Loads).loads
+        waiting = sum(rank.num_waiting_reqs + rank.num_unreceived_reqs for rank in ranks)
+        return Gauges(sum(rank.num_running_reqs for rank in ranks), waiting, None)
 
     def grammar_fields(self, regex: str) -> dict[str, Any]:
         return {"regex": regex}

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from packaging.version import Version
 
 from abtest.environments.install import Requirements
 from abtest.runtimes.cpu import plugin
-from abtest.runtimes.engine import Engine, Seat, Settings, is_v4
+from abtest.runtimes.engine import Engine, Gauges, Seat, Settings, is_v4
 
 _PARALLELISM = ("tensor-parallel-size", "data-parallel-size", "pipeline-parallel-size")
 _V4_CHAT = {
@@ -18,6 +19,7 @@ _V4_CHAT = {
     "tool-call-parser": "deepseek_v4",
     "reasoning-parser": "deepseek_v4",
 }
+_GAUGES = re.compile(rb"\nvllm:num_(requests_running|requests_waiting|preemptions_total)(?:\{.*\})? ([\d.e+]+)")
 _LOGGED_CHOICES = {
     "moe_kernel": re.compile(r"Using '?([\w-]+)'? (?:\w+ )?MoE (?:\w+ )?backend"),
     "attention_kernel": re.compile(r"Using (?:AttentionBackendEnum\.)?([A-Z0-9_]+) (?:attention )?backend"),
@@ -41,6 +43,8 @@ class Vllm(Engine):
     context_flag = "max-model-len"
     info_route = "/server_info?config_format=json"
     ready_route = "/health"
+    gauges_route = "/metrics"
+    suspect_flags = {"enforce-eager": True, "enable-prefix-caching": False, "async-scheduling": False}
     reset_cache_route = "/reset_prefix_cache"
     chat_fields = {"return_token_ids": True}
     logged_choices = _LOGGED_CHOICES
@@ -109,6 +113,16 @@ class Vllm(Engine):
             "max_running": (config.get("scheduler_config") or {}).get("max_num_seqs"),
         }
         return {name: str(value).removeprefix("torch.") for name, value in chosen.items() if value is not None}
+
+    def gauges(self, reply: bytes) -> Gauges | None:
+        totals: Counter[bytes] = Counter()
+        for name, value in _GAUGES.findall(reply):
+            totals[name] += int(float(value))
+        return (
+            Gauges(totals[b"requests_running"], totals[b"requests_waiting"], totals[b"preemptions_total"])
+            if totals
+            else None
+        )
 
     def grammar_fields(self, regex: str) -> dict[str, Any]:
         return {"structured_outputs": {"regex": regex}}

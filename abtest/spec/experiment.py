@@ -1,13 +1,13 @@
 """The experiment as a whole."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from abtest.spec.arm import Arm, ArmSettings, Artifact, Encoding, Runtime, Sampling
 from abtest.spec.load import Load, Trials
 from abtest.spec.mitigations import Mitigations
-from abtest.spec.section import Integer, Name, Number, Seconds, Section, problem_at, suggestion
+from abtest.spec.section import Integer, Name, Number, Seconds, Section, suggestion
 from abtest.spec.workload import Workload
 
 _SECTIONS: dict[str, type[Section]] = {
@@ -52,6 +52,8 @@ class Experiment(ArmSettings):
     margin: Annotated[Number, Field(gt=0, lt=1)] = 0.02
     """A smaller difference in validity counts as equivalent. 0.02 is two points."""
     seed: Integer = 0
+    share_server: bool = False
+    """Run all loads on one server, in place of a fresh one for each."""
     request_timeout: Seconds = 3600
     """Seconds after which a request counts as an error."""
     restarts: Annotated[Integer, Field(ge=0, le=100)] = 2
@@ -68,13 +70,9 @@ class Experiment(ArmSettings):
         arms = {name: _arm_over(shared, {} if arm is None else arm) for name, arm in value["arms"].items()}
         return value | {"arms": arms}
 
-    @model_validator(mode="after")
-    def _loads_are_distinct(self) -> Self:
-        labels = [load.label for load in self.load]
-        for label in labels:
-            if labels.count(label) > 1:
-                raise problem_at("load", f'two loads are called "{label}"\n  Give one a name.')
-        return self
+    @property
+    def loads(self) -> list[Load]:
+        return [single for load in self.load for single in load.singly()]
 
 
 def _arm_over(shared: dict[str, Any], arm: Any) -> Any:

@@ -36,6 +36,7 @@ class Episode:
         self.repaired: Finding | None = None
         """The first that was left after repairs and retries."""
         self.course: Course = "ended"
+        self.has_ended = False
         self._tools, self._mitigations = tools, mitigations
         self._steps = iter(case.steps)
         self._turn = self._retries = 0
@@ -59,6 +60,7 @@ class Episode:
         self.repaired = self.repaired or judgment.finding
         self._turn, self._retries = self._turn + 1, 0
         if self._turn == self.case.turns or not judgment.calls:
+            self.has_ended = True
             return False
         if unusable:
             self._reply(said, judgment, defences.rejection())

@@ -76,7 +76,7 @@ def test_a_file_as_people_type_it_reads_like_a_clean_one(text):
         ("margin: 0.01", "vary: [sampling.temp]", 'Did you mean "sampling.temperature"?'),
         ("{artifact: owner/one}", "{}", "exp.yaml:9: arms.a.artifact: is required"),
         ("  a: {", "  ../a: {", "exp.yaml:9: arms.../a: a name has at most 64"),
-        ("concurrency: 1,", "concurrency: 64,", 'exp.yaml:16: load: two loads are called "64"'),
+        ("concurrency: 1,", "concurrency: 1, soak: long,", "exp.yaml:16: load.0.soak: expected a number of trials"),
         ("  engine", "\tengine", "exp.yaml:2: not valid YAML"),
         ("margin: 0.01", "endpoint: http://me:hunter2@host/v1", "exp.yaml:17: endpoint: a URL is stored"),
         ("margin: 0.01", "x: " + "[" * 5000, "nested over 32 deep"),

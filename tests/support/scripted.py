@@ -77,7 +77,7 @@ class ScriptedServer:
         if (refusal := self._refusal(request)) is not None:
             return refusal
         body = await request.json()
-        if body["temperature"] == PROBE_TEMPERATURE:
+        if body.get("temperature") == PROBE_TEMPERATURE:
             return {"text": str(body.get("seed") if self.honours_seeds else random.random())}
         self.bodies.append(body)
         self.in_flight += 1

@@ -1,0 +1,26 @@
+"""Open the sites that some arms need."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from abtest.cluster.connect import connected
+from abtest.cluster.site import EndpointSite, Site
+from abtest.locking.resolve import Resolved
+from abtest.progress import Progress
+
+
+@contextmanager
+def sites_for(
+    resolved: Resolved, arms: Collection[str], address: str | None, progress: Progress
+) -> Iterator[dict[str, Site]]:
+    """`arms` names each arm once for every server that it needs. Ray starts only if one must be launched."""
+    launched = [arm for arm in arms if not resolved.lock.arms[arm].endpoint]
+    sites: dict[str, Site] = dict.fromkeys(arms, EndpointSite())
+    if not launched:
+        yield sites
+        return
+    progress.say(f"joining Ray at {address}" if address else "starting Ray")
+    with connected(address) as variables:
+        from abtest.cluster.ray_site import RaySite
+
+        yield sites | dict.fromkeys(launched, RaySite(resolved, launched, variables, progress))

@@ -1,0 +1,1 @@
+"""Reproduce a failure, shrink it, and write it up."""
