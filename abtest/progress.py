@@ -7,5 +7,5 @@ class Progress:
     def say(self, message: str) -> None:
         """A step began, or something happened that the user should know."""
 
-    def count(self, arm: str, done: int, planned: int | None, valid: int) -> None:
+    def count(self, arm: str, done: int, planned: int | None, validity: float | None) -> None:
         """An arm's trials so far, over all loads. A soak by time has no planned number."""

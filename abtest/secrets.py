@@ -11,21 +11,18 @@ _SECRET_NAME = re.compile(
     r"(?:^|[-_.])(?:token|key|apikey|auth|authorization|cookie|pass)$|secret|passw(?:or)?d|credential", re.I
 )
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]{1,2000}(?=@)")
-# Anything shorter is no real secret, and replacing it would garble the text around it.
+# Anything shorter is a setting, such as FUSION_PASS=0, which has to be pinned.
 _SHORTEST_SECRET = 6
 
 
-def is_secret(name: str) -> bool:
-    return _SECRET_NAME.search(name) is not None
+def is_secret(name: str, value: object) -> bool:
+    return isinstance(value, str) and len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name) is not None
 
 
 def redacted(value: Any) -> Any:
     """A copy of nested settings, without secret values or the credentials inside URLs."""
     if isinstance(value, Mapping):
-        return {
-            name: REDACTED if is_secret(name) and isinstance(item, str) else redacted(item)
-            for name, item in value.items()
-        }
+        return {name: REDACTED if is_secret(name, item) else redacted(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [redacted(item) for item in value]
     return _URL_CREDENTIALS.sub(REDACTED, value) if isinstance(value, str) else value
@@ -36,7 +33,7 @@ def secret_values(settings: Mapping[str, Any]) -> list[str]:
     for name, value in settings.items():
         if isinstance(value, Mapping):
             found += secret_values(value)
-        elif isinstance(value, str) and is_secret(name):
+        elif is_secret(name, value):
             found.append(value)
     return found
 

@@ -51,6 +51,9 @@ def _about_arm(name: str, arm: ArmSummary, tally: Tally, servers: Sequence[Serve
         yield f"{count} of its {len(own)} servers {cause}"
     for error, count in tally.errors[name].most_common(3):
         yield f"{count} errors: {error[:200]}"
+    tables = (table for (owner, _), table in tally.tables.items() if owner == name)
+    if not arm.parsed_only and (bare := tally.completed[name] - sum(int(table["raw"].sum()) for table in tables)):
+        yield f"{bare} errors: a reply without token ids, from a server that gives them at other times"
     yield from dict.fromkeys(note for server in own for note in server.notes)
 
 

@@ -132,8 +132,11 @@ def _result(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Res
         well_formed=counts[VALID] + sum(count for finding, count in findings.items() if is_well_formed(finding)),
         grounded=counts[VALID] + sum(count for finding, count in findings.items() if is_grounded(finding)),
         parsed_only=tally.is_parsed_only(arm),
-        delivered_valid=None if tally.lock.arms[arm].capture == "tokens" else int((table["delivered"] == VALID).sum()),
+        delivered_valid=None
+        if tally.lock.arms[arm].capture == "tokens"
+        else int((completed["delivered"] == VALID).sum()),
         valid_after_repair=int((table["repaired"] == VALID).sum()) if tally.lock.arms[arm].defences.repairs else None,
+        errors_after_repair=int((table["repaired"] == ERROR).sum()),
         episodes={course: count for n, course in enumerate(COURSES) if (count := int((table["course"] == n).sum()))},
         axes=_axes(tally, completed["case"], valid),
         concurrency=tally.lock.loads[load].concurrency,

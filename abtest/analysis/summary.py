@@ -97,6 +97,7 @@ class Result(msgspec.Struct, kw_only=True):
     """On the chat route: how many parsed messages a client could use."""
     valid_after_repair: int | None
     """With retries or aliases. `valid` always counts first attempts."""
+    errors_after_repair: int
     episodes: dict[str, int]
     """How many took each course."""
     axes: dict[str, dict[str, Cell]]

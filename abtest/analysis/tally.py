@@ -48,6 +48,7 @@ class Tally:
         self.errors: dict[str, Counter[str]] = defaultdict(Counter)
         self.server_prompts: dict[str, dict[str, str | None]] = defaultdict(dict)
         self.done: Counter[str] = Counter()
+        self.completed: Counter[str] = Counter()
         self.valid: Counter[str] = Counter()
         self._gives_raw: dict[str, bool] = {}
         self._case_numbers = {case.id: number for number, case in enumerate(cases)}
@@ -102,9 +103,10 @@ class Tally:
 
     def _note(self, trial: Trial, case: int) -> None:
         self.done[trial.arm] += 1
+        self.completed[trial.arm] += trial.completion is not None
         if trial.error:
-            errors = self.errors[trial.arm]
-            errors[trial.error if trial.error in errors or len(errors) < _KINDS_OF_ERROR else "other"] += 1
+            errors, error = self.errors[trial.arm], "in a later request: " * bool(trial.completion) + trial.error
+            errors[error if error in errors or len(errors) < _KINDS_OF_ERROR else "other"] += 1
         if trial.completion:
             self._gives_raw[trial.arm] = self._gives_raw.get(trial.arm) or trial.completion.text is not None
             seen, used = self.server_prompts[trial.arm], trial.completion.server_prompt

@@ -21,8 +21,10 @@ class _Pace:
     done: int
     since: float | None = None
 
-    def describe(self, done: int, planned: int | None, valid: int) -> str:
-        text = f"{done:,}{f'/{planned:,}' if planned else ''} trials" + (f", {valid / done:.1%} valid" if done else "")
+    def describe(self, done: int, planned: int | None, validity: float | None) -> str:
+        text = f"{done:,}{f'/{planned:,}' if planned else ''} trials" + (
+            "" if validity is None else f", {validity:.1%} valid"
+        )
         if self.since is None and done > self.done:
             self.done, self.since = done, time.monotonic()
         # The first replies come in a bunch, or after a cold prefill, and say little about the pace.
@@ -40,8 +42,8 @@ class _Lines(Progress):
     def say(self, message: str) -> None:
         print(printable(message), file=sys.stderr, flush=True)
 
-    def count(self, arm: str, done: int, planned: int | None, valid: int) -> None:
-        self.show(arm, done, planned, self._paces.setdefault(arm, _Pace(done)).describe(done, planned, valid))
+    def count(self, arm: str, done: int, planned: int | None, validity: float | None) -> None:
+        self.show(arm, done, planned, self._paces.setdefault(arm, _Pace(done)).describe(done, planned, validity))
 
     def show(self, arm: str, done: int, planned: int | None, text: str) -> None:
         waited = time.monotonic() - self._printed.setdefault(arm, time.monotonic())

@@ -64,4 +64,6 @@ class Ledger:
         return summary
 
     def _count(self, arm: str) -> None:
-        self._progress.count(arm, self.tally.done[arm], self._planned, self.tally.valid[arm])
+        completed = self.tally.completed[arm]
+        validity = self.tally.valid[arm] / completed if completed else None
+        self._progress.count(arm, self.tally.done[arm], self._planned, validity)

@@ -40,7 +40,10 @@ class Player:
     async def _ask(self, question: Question, seed: int, cold: bool) -> Completion:
         completion = await self.asker.ask(question, self.pin.sampling, seed, cold=cold)
         completion.begun = question.begun
-        if completion.text is None and completion.ids:  # the chat route gives the raw output only as ids
-            stopped, eos_ids = completion.finish_reason != "length", self.pin.artifact.eos_token_ids
-            completion.text = self.prompter.vocabulary.completion_text(completion.ids, stopped, eos_ids)
+        if completion.ids:
+            vocabulary, stopped = self.prompter.vocabulary, completion.finish_reason != "length"
+            decoded = vocabulary.completion_text(completion.ids, stopped, self.pin.artifact.eos_token_ids)
+            # The chat route gives only ids. And some servers drop control tokens from the text, or keep the last.
+            if completion.text is None or vocabulary.differ_only_in_control_tokens(decoded, completion.text):
+                completion.text = decoded
         return completion

@@ -69,7 +69,8 @@ def describe(found: Reproduction) -> str:
             "request_count": f"a server that has taken about {found.after_requests} requests",
         }
         needs = " and ".join(reasons[trigger] for trigger in found.triggers if trigger in reasons)
-        text = f"Reproduced{f': it needs {needs}' if needs else ''}. {found.under_load} failed, against {found.control} alone."
+        text = f"Reproduced: it needs {needs}." if needs else "Reproduced."
+        text += f" {found.under_load} failed, against {found.control} alone."
         text += " Values from one request turn up in another." * ("cross_talk" in found.triggers)
         text += " The damage outlasts the load." * found.lasting
     if found.flags_that_matter is not None:

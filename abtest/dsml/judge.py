@@ -22,6 +22,14 @@ class Expectation(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknow
     more: tuple[dict[str, Any], ...] = ()
     """The same for each further call that is due in the same turn."""
 
+    @property
+    def names_a_call(self) -> bool:
+        return bool(self.tool or self.arguments or self.more)
+
+    def settled(self, due: bool | None = None) -> "Expectation":
+        """Whoever names a call expects one."""
+        return msgspec.structs.replace(self, call=True) if self.call is None and (due or self.names_a_call) else self
+
 
 def judge(
     raw: str,
@@ -73,24 +81,36 @@ def concluded(
 def _unmet(expectation: Expectation, invokes: list[Invoke]) -> Iterator[Fault]:
     if expectation.call is False:
         yield Fault(Finding.UNEXPECTED_CALL, invokes[0].offset, invokes[0].name)
-    if expectation.tool is None and not expectation.arguments:
+    if not expectation.names_a_call:
         return
     candidates = [invoke for invoke in invokes if expectation.tool in (None, invoke.name)]
     if not candidates:
         yield Fault(Finding.WRONG_TOOL, invokes[0].offset, f"expected {expectation.tool}")
         return
-    for arguments in (expectation.arguments, *expectation.more):
-        wrong = [
-            [
-                key
-                for key in arguments
-                if key not in invoke.arguments or not same_json(invoke.arguments[key], arguments[key])
-            ]
-            for invoke in candidates
-        ]
-        if all(wrong):
-            name, invoke = wrong[0][0], candidates[0]
-            yield Fault(Finding.WRONG_VALUE, invoke.offsets.get(name, invoke.offset), name)
+    wanted, taken = [expectation.arguments, *expectation.more], dict[int, int]()
+
+    def assign(want: int, tried: set[int]) -> bool:
+        """Each wanted call needs an invoke of its own, so an earlier one may have to move to another."""
+        for number, invoke in enumerate(candidates):
+            if number not in tried and not _wrong_names(invoke, wanted[want]):
+                tried.add(number)
+                if number not in taken or assign(taken[number], tried):
+                    taken[number] = want
+                    return True
+        return False
+
+    for want, arguments in enumerate(wanted):
+        if not assign(want, set()):
+            invoke = next((invoke for number, invoke in enumerate(candidates) if number not in taken), None)
+            name = _wrong_names(invoke, arguments)[0] if invoke else "a call is missing"
+            yield Fault(Finding.WRONG_VALUE, (invoke or candidates[-1]).offsets.get(name, candidates[-1].offset), name)
+            return
+
+
+def _wrong_names(invoke: Invoke, wanted: dict[str, Any]) -> list[str]:
+    return [
+        name for name in wanted if name not in invoke.arguments or not same_json(invoke.arguments[name], wanted[name])
+    ]
 
 
 def same_json(one: Any, other: Any) -> bool:

@@ -84,7 +84,10 @@ def _edited(text: str, tokens: recipe.SpecialTokens, footer: str, moves_tools: b
 @lru_cache(maxsize=64)
 def _definitions(tools: bytes) -> list[recipe.ToolDefinition]:
     decoded = msgspec.json.decode(tools, type=list[Tool])
-    return [recipe.ToolDefinition(tool.name, tool.description, tool.parameters or {}) for tool in decoded]
+    try:
+        return [recipe.ToolDefinition(tool.name, tool.description, tool.parameters or {}) for tool in decoded]
+    except (OverflowError, ValueError) as error:
+        raise InputError(f"DeepSeek's encoder cannot take a tool's schema: {error}") from None
 
 
 def check_role_markers(vocabulary: Vocabulary, special_tokens: str) -> None:

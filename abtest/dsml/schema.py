@@ -9,6 +9,7 @@ import jsonschema_rs
 
 from abtest.dsml.calls import UNREADABLE, Invoke, json_value
 from abtest.dsml.findings import Fault, Finding
+from abtest.dsml.tidy import tidied
 
 _WRAPPER_NAMES = frozenset({"arguments", "input", "args", "params", "parameters"})
 _ANY_TYPE = frozenset({"string", "integer", "number", "boolean", "null", "array", "object"})
@@ -25,22 +26,27 @@ _TYPE_NAMES = {
 class ToolSchema:
     def __init__(self, schema: dict[str, Any]) -> None:
         """Raises ValueError if `schema` is no JSON Schema."""
-        self._root = _without_remote_refs(schema)
+        self._root = tidied(schema)
         self._validator = jsonschema_rs.validator_for(self._root, validate_formats=False, offline=True)
         self._types_by_schema: dict[int, frozenset[str]] = {}
-        self._declared: dict[str, frozenset[str]] = {}
+        self.declared: dict[str, frozenset[str]] = {}
+        """Each parameter, with the JSON types that it may have."""
+        self.listed: dict[str, list[Any]] = {}
+        """The values of those that are enumerations."""
         self._extra: frozenset[str] | None = None
         for part in self._parts(self._root, ("allOf", "anyOf", "oneOf"), set()):
             for name, declared in part.get("properties", {}).items():
-                self._declared[name] = self._declared.get(name, frozenset()) | self._types(declared)
+                self.declared[name] = self.declared.get(name, frozenset()) | self._types(declared)
+                if listed := [value for inner in self._parts(declared, (), set()) for value in inner.get("enum", [])]:
+                    self.listed[name] = listed
             if part.get("additionalProperties", False) is not False:
                 self._extra = self._types(part["additionalProperties"])
-        self._required = [name for part in self._parts(self._root, (), set()) for name in part.get("required", [])]
+        self.required = [name for part in self._parts(self._root, (), set()) for name in part.get("required", [])]
 
     def faults(self, invoke: Invoke) -> list[Fault]:
         faults = []
         for name, value in invoke.arguments.items():
-            allowed = self._declared.get(name, self._extra)
+            allowed = self.declared.get(name, self._extra)
             if allowed is None:
                 if len(invoke.arguments) == 1 and name in _WRAPPER_NAMES and _holds_an_object(value):
                     faults.append(Fault(Finding.WRAPPED_ARGUMENTS, invoke.offsets[name], name))
@@ -49,7 +55,7 @@ class ToolSchema:
                 faults.append(Fault(Finding.WRONG_TYPE, invoke.offsets[name], f"{name}: {actual}"))
         faults += [
             Fault(Finding.MISSING_PARAMETER, invoke.offset, name)
-            for name in self._required
+            for name in self.required
             if name not in invoke.arguments
         ]
         if UNREADABLE not in invoke.arguments.values():
@@ -93,10 +99,10 @@ class ToolSchema:
         return self._types_by_schema[id(schema)]
 
     def _target(self, schema: dict[str, Any]) -> Any:
-        """Where a $ref's JSON pointer leads. Anchors are left to the validator."""
+        """Where its $ref leads."""
         first, *steps = unquote(schema.get("$ref", "")).split("/")
         if first != "#":
-            return None
+            return _anchored(self._root, first[1:]) if first else None
         target = self._root
         for step in steps:
             if isinstance(target, list):
@@ -107,17 +113,11 @@ class ToolSchema:
         return target
 
 
-def _without_remote_refs(schema: Any) -> Any:
-    """A remote $ref is never fetched, so it constrains nothing."""
-    if isinstance(schema, list):
-        return [_without_remote_refs(item) for item in schema]
-    if not isinstance(schema, dict):
+def _anchored(schema: Any, name: str) -> Any:
+    if isinstance(schema, dict) and schema.get("$anchor") == name:
         return schema
-    return {
-        key: _without_remote_refs(value)
-        for key, value in schema.items()
-        if not (key == "$ref" and isinstance(value, str) and not value.startswith("#"))
-    }
+    inner = schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ()
+    return next(filter(None, (_anchored(item, name) for item in inner)), None)
 
 
 def _type_of(value: Any) -> str:

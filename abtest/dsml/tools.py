@@ -33,7 +33,11 @@ def read_tools(definitions: Any) -> list[Tool]:
             kind = str(definition.get("type", "function")).lower()
             if kind in ("function", "custom"):
                 tool = msgspec.convert(definition.get(kind, definition), Tool)
-                schema = _FREE_TEXT if kind == "custom" else tool.parameters or definition.get("input_schema")
+                schema = (
+                    _FREE_TEXT
+                    if kind == "custom"
+                    else tool.parameters or msgspec.convert(definition.get("input_schema"), dict[str, Any] | None)
+                )
                 tools.append(Tool(tool.name, tool.description, tool.parameters if schema is None else schema))
             elif "function" in definition:
                 raise InputError(f'tools: unknown type "{kind}"')
@@ -51,7 +55,8 @@ class Toolbox:
             try:
                 self.schemas[tool.name] = ToolSchema(tool.parameters or {})
             except (ValueError, RecursionError) as error:
-                reason = str(error).partition("\n")[0]
+                place = "/".join(map(str, getattr(error, "instance_path", ())))
+                reason = str(error).partition("\n")[0] + f" (at {place})" * bool(place)
                 raise InputError(f'the parameters of "{tool.name}" are no JSON Schema: {reason}') from None
 
     @cached_property

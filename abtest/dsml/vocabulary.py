@@ -36,6 +36,9 @@ class Vocabulary:
         ends = {*eos_ids, *(self.added.get(token) for token in _END_TOKENS)}
         return self.decode(ids[:-1] if stopped and ids[-1] in ends else ids)
 
+    def differ_only_in_control_tokens(self, one: str, other: str) -> bool:
+        return one != other and self.added_pattern.sub("", one) == self.added_pattern.sub("", other)
+
     def decode(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(list(ids), skip_special_tokens=False)
 

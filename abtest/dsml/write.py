@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from abtest.dsml.findings import Call
 from abtest.dsml.scan import MARKER_TOKEN, TAG_NAMES, Dialect
-from abtest.dsml.tools import Tool
+from abtest.dsml.schema import ToolSchema
+from abtest.dsml.tools import Tool, toolbox
 
 _FREE_TEXT = "[^｜]*"
 _SCALARS = {
@@ -45,22 +45,21 @@ class Writer:
 
     def _rest(self, tool: Tool) -> str:
         """An invoke after its opener, with the parameters in their declared order."""
-        schema = tool.parameters or {}
+        schema = toolbox([tool]).schemas[tool.name]
         parameters = "".join(
-            f"({self._values(name, declared)}){'' if name in schema.get('required', []) else '?'}"
-            for name, declared in schema.get("properties", {}).items()
+            f"({self._values(schema, name)}){'' if name in schema.required else '?'}" for name in schema.declared
         )
         return f"{parameters}\n?</{self._invoke}>\n"
 
-    def _values(self, name: str, schema: Any) -> str:
-        schema = schema if isinstance(schema, dict) else {}
-        kinds = schema.get("type", ["string", "object"])
-        options = []
-        for kind in [kinds] if isinstance(kinds, str) else kinds:
-            listed = [value for value in schema.get("enum", []) if isinstance(value, str) and kind == "string"]
-            pattern = f"({'|'.join(map(_literal, listed))})" if listed else _SCALARS.get(kind, _FREE_TEXT)
-            options.append(self._value(_literal(name), kind == "string", pattern))
-        return "|".join(options)
+    def _values(self, schema: ToolSchema, name: str) -> str:
+        texts = [_literal(value) for value in schema.listed.get(name, []) if isinstance(value, str)]
+        patterns = _SCALARS | ({"string": f"({'|'.join(texts)})"} if texts else {})
+        kinds = sorted(schema.declared[name])
+        return "|".join(
+            dict.fromkeys(
+                self._value(_literal(name), kind == "string", patterns.get(kind, _FREE_TEXT)) for kind in kinds
+            )
+        )
 
     def _value(self, name: str, is_string: bool, text: str) -> str:
         return f'<{self._parameter} name="{name}" string="{json.dumps(is_string)}">{text}</{self._parameter}>\n'

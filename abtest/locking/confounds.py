@@ -82,6 +82,8 @@ def _differences(base: ArmPin, arm: ArmPin) -> Iterator[Difference]:
         yield from _artifact_differences(base.artifact, arm.artifact)
         yield from differences(_runtime(base.runtime), _runtime(arm.runtime), "runtime")
     yield from differences(base.artifact.tokenizer, arm.artifact.tokenizer, "tokenizer")
+    if arm.tokenizes_otherwise and base.artifact.tokenizer == arm.artifact.tokenizer:
+        yield Difference("tokenizer", "one way to split the prompts", "another")
     # A repack without encoding/ is prompted by the same encoder; the prompt ids below would show otherwise.
     if base.artifact.encoding_files and arm.artifact.encoding_files:
         yield from differences(base.artifact.encoding_files, arm.artifact.encoding_files, "encoding.files")
@@ -105,5 +107,8 @@ def _artifact_differences(base: ArtifactPin, arm: ArtifactPin) -> Iterator[Diffe
 
 def _runtime(pin: RuntimePin) -> dict[str, Any]:
     fields = ("engine", "version", "python", "gpus", "gpu_type", "nodes", "env")
-    flags = {name: flag_text(value) for name, value in pin.flags.items()}
+    flags = {
+        name: flag_text(int(value) if isinstance(value, float) and value.is_integer() else value)
+        for name, value in pin.flags.items()
+    }
     return {field: getattr(pin, field) for field in fields} | {"flags": flags}

@@ -1,7 +1,7 @@
 """The lock: everything that an experiment resolves to, with hashes."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -12,6 +12,7 @@ from abtest.errors import InputError
 from abtest.files import MAX_JSON_CHARACTERS, read_text, write_atomically
 from abtest.runtimes.wire import SamplingValues
 from abtest.spec.arm import Capture
+from abtest.spec.load import MAX_TRIALS
 from abtest.spec.mitigations import Mitigations
 
 FORMAT = 1
@@ -91,6 +92,8 @@ class ArmPin(Pin, frozen=True, kw_only=True):
     artifact: ArtifactPin
     lineage: Lineage | None = None
     """Against the baseline's artifact."""
+    tokenizes_otherwise: bool = False
+    """Whether its tokenizer would turn the baseline's prompts into other ids."""
     runtime: RuntimePin
     encoding: EncodingPin
     sampling: SamplingValues
@@ -107,9 +110,9 @@ class ArmPin(Pin, frozen=True, kw_only=True):
 
 
 class LoadPin(Pin, frozen=True, kw_only=True):
-    concurrency: int
-    trials: int
-    independent_after: int
+    concurrency: Annotated[int, msgspec.Meta(ge=1)]
+    trials: Annotated[int, msgspec.Meta(ge=0, le=MAX_TRIALS)]
+    independent_after: Annotated[int, msgspec.Meta(ge=1)]
     shape: Literal["fixed", "burst", "poisson"] = "fixed"
     rate: float | None = None
     soak: bool = False

@@ -1,12 +1,12 @@
 """Resolve an experiment to its lock."""
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from abtest.artifacts import lineage
-from abtest.environments.cache import digest
 from abtest.environments.install import Packages
 from abtest.errors import RefusedError
 from abtest.locking.artifact import Source
@@ -71,6 +71,8 @@ def resolve(
     for name, arm in experiment.arms.items():
         with file.blame("load"):
             check_background(loads, context_of(arm, artifacts[name]))
+    for name in _tokenizing_otherwise(artifacts, prompters, questions):
+        arms[name] = replace(arms[name], tokenizes_otherwise=True)
     lock = Lock(
         format=FORMAT,
         name=experiment.name,
@@ -80,7 +82,7 @@ def resolve(
         loads=loads,
         share_server=experiment.share_server,
         arms=arms,
-        cases={case.id: digest(replace(case, rule="", overridden=())) for case in cases},
+        cases={case.id: case.hash for case in cases},
     )
     return Resolved(file, lock, cases, prompters, questions, sources)
 
@@ -145,6 +147,18 @@ def _questions(
             with file.blame("arms", name):
                 posed[keys[name]] = pose_cases(prompter, cases)
     return {name: posed[key] for name, key in keys.items()}
+
+
+def _tokenizing_otherwise(
+    artifacts: dict[str, ArtifactPin], prompters: dict[str, Prompter], questions: dict[str, list[Question]]
+) -> Iterator[str]:
+    """Asked by itself, since an arm's own prompts may differ for a reason that is allowed."""
+    baseline = next(iter(artifacts))
+    for name, artifact in artifacts.items():
+        if artifact.tokenizer_file != artifacts[baseline].tokenizer_file:
+            prompter = dataclasses.replace(prompters[baseline], vocabulary=prompters[name].vocabulary)
+            if any(prompter.pose(asked.case).prompt.hash != asked.prompt.hash for asked in questions[baseline]):
+                yield name
 
 
 def _pin_arm(

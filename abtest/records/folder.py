@@ -59,7 +59,7 @@ class RunFolder:
     @cached_property
     def cases(self) -> list[Case]:
         cases = list(read_lines(self.path / CASES, Case))
-        if [case.id for case in cases] != list(self.lock.cases):
+        if [(case.id, case.hash) for case in cases] != list(self.lock.cases.items()):
             raise InputError(f"{self.path / CASES}: these are not the cases that the run's lock names")
         return cases
 

@@ -1,7 +1,7 @@
 """The raw facts of a run. Judgments are derived from them, so a better judge can re-read an old run."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -9,6 +9,8 @@ from abtest.errors import InputError
 from abtest.locking.lock import Lock
 from abtest.locking.observed import Observed
 from abtest.runtimes.wire import Completion
+
+_Small = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
 class Trial(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
@@ -18,9 +20,9 @@ class Trial(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     """Its place in the planned order. The same load and index on two arms make a pair."""
     case: str
     seed: int
-    server: int
+    server: _Small
     """The `id` of the server that answered."""
-    order: int
+    order: _Small
     """Its place among all requests sent to that server."""
     sent: float
     """Unix time."""

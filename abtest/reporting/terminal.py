@@ -56,7 +56,9 @@ def _results(summary: Summary) -> str:
 def _after_parser(result: Result) -> str:
     if result.parsed_only:
         return " (parsed only)"
-    counts = {"as delivered": result.delivered_valid, "after repair": result.valid_after_repair}
+    unknown = result.errors_after_repair - result.errors
+    repaired = "after repair" + f", {unknown} unknown" * (unknown > 0)
+    counts = {"as delivered": result.delivered_valid, repaired: result.valid_after_repair}
     return "".join(f" ({count} {when})" for when, count in counts.items() if count is not None)
 
 

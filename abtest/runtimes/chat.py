@@ -11,6 +11,7 @@ from abtest.runtimes.wire import (
     BadReplyError,
     Completion,
     SamplingValues,
+    TokenId,
     Usage,
     error_message,
     finished,
@@ -71,12 +72,12 @@ class _Choice(msgspec.Struct, gc=False):
     delta: _Delta | None = None
     message: _Delta | None = None
     finish_reason: str | None = None
-    token_ids: list[int] | None = None
+    token_ids: list[TokenId] | None = None
 
 
 class _SglangIds(msgspec.Struct, gc=False):
     input_ids: msgspec.Raw = _NO_IDS
-    output_ids: list[list[int]] | None = None
+    output_ids: list[list[TokenId]] | None = None
 
 
 class _Event(msgspec.Struct, gc=False):

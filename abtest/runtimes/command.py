@@ -38,4 +38,6 @@ def server_command(engine: Engine, seat: Seat, capture: str, chosen: Settings) -
 
 def inherited(engine: Engine, environment: Mapping[str, str]) -> dict[str, str]:
     dropped = (*engine.env_prefixes, *_NOT_INHERITED)
-    return {name: value for name, value in environment.items() if not (name.startswith(dropped) or is_secret(name))}
+    return {
+        name: value for name, value in environment.items() if not (name.startswith(dropped) or is_secret(name, value))
+    }

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from abtest.dsml.conversation import Message
 from abtest.dsml.prompt import Prompt, pack, unpack
+
+TokenId = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
 class SamplingValues(msgspec.Struct, frozen=True):
@@ -45,7 +47,7 @@ class BadReplyError(Exception):
 
 
 class _TokenDetails(msgspec.Struct):
-    cached_tokens: int | None = None
+    cached_tokens: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] | None = None
 
 
 class Usage(msgspec.Struct):
@@ -60,7 +62,7 @@ class Usage(msgspec.Struct):
 class _Choice(msgspec.Struct):
     text: str
     finish_reason: str | None = None
-    token_ids: list[int] | None = None
+    token_ids: list[TokenId] | None = None
     prompt_token_ids: msgspec.Raw = msgspec.Raw(b"null")
 
 

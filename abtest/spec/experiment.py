@@ -78,6 +78,8 @@ class Experiment(ArmSettings):
 def _arm_over(shared: dict[str, Any], arm: Any) -> Any:
     if not isinstance(arm, dict):
         return arm
+    if isinstance(arm.get("mitigations"), list):  # a list replaces, so that [] means none
+        shared = {key: value for key, value in shared.items() if key != "mitigations"}
     shared, arm = (
         {key: _SECTIONS[key].expand(item) if key in _SECTIONS else item for key, item in settings.items()}
         for settings in (shared, arm)

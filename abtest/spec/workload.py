@@ -25,8 +25,8 @@ class Workload(Section):
     """`small` has short prompts with an example call, for a small model on a CPU."""
     axes: dict[str, list[Level] | None] = {}
     """Which of the suite's axes to use, and optionally which of their levels."""
-    turns: Annotated[Count, Field(le=20)] = 1
-    """Above one, a trial is an episode of up to this many turns."""
+    turns: Annotated[Count, Field(le=20)] | None = None
+    """Above one, a trial is an episode of up to this many turns. By default one, and one more for each step."""
     cases: Annotated[Count, Field(le=1000)] | None = None
     """grounding: for each combination of levels."""
     context: Annotated[Count, Field(le=2**20)] | None = None

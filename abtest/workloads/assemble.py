@@ -20,7 +20,7 @@ def assemble(file: ExperimentFile, measure: Measure) -> list[Case]:
             if case.id in places:
                 raise InputError(f'{place}: the id "{case.id}" is already used at {places[case.id]}')
             places[case.id] = place
-            cases.append(replace(case, turns=workload.turns))
+            cases.append(replace(case, turns=workload.turns or case.turns))
     return cases
 
 

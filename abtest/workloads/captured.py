@@ -1,5 +1,6 @@
 """Completions captured elsewhere, as `abtest judge` reads them."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -31,13 +32,11 @@ class Captured(msgspec.Struct, frozen=True):
         return END_OF_REASONING in self.raw if self.thinking is None else self.thinking
 
     def judge(self) -> Judgment:
-        due = bool(self.tools) if self.expects_call is None else self.expects_call
-        expect = self.expect
-        if due and expect.call is None:
-            expect = msgspec.structs.replace(expect, call=True)
+        tools = read_tools(self.tools)
+        expect = self.expect.settled(bool(tools) if self.expects_call is None else self.expects_call)
         return judge(
             self.raw,
-            toolbox(read_tools(self.tools)),
+            toolbox(tools),
             expect,
             thinking=self.thinks,
             dialect=self.dialect,
@@ -58,8 +57,16 @@ def judge_captured(path: Path) -> Iterator[tuple[Captured, Judgment]]:
         raise InputError(f"{path}: it holds no completions")
 
 
+def refuse_misspelt_expectation(line: dict[str, Any]) -> None:
+    """Left as an unknown field, it would silently change what is expected."""
+    for key in line.keys() - {"expect", "expects_call"}:
+        if re.fullmatch(r"(?i)expect(s|ed)?[-_ ]?(calls?)?", key):
+            raise InputError(f'unknown field "{key}"\n  Did you mean "expects_call" or "expect"?')
+
+
 def _tidied(line: Any, number: int) -> Any:
     if not isinstance(line, dict):
         return line
+    refuse_misspelt_expectation(line)
     names = {key: line[key].lower() for key in ("dialect", "finish_reason") if isinstance(line.get(key), str)}
     return {"id": number} | {key: value for key, value in line.items() if value is not None or key == "tools"} | names

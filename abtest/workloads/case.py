@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from abtest.dsml.conversation import Message
 from abtest.dsml.judge import Expectation
 from abtest.dsml.tools import Tool
+from abtest.environments.cache import digest
 
 
 class Step(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -34,6 +35,10 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     steps: tuple[Step, ...] = ()
     identifier: str | None = None
     """A text in the messages and the expected arguments that each trial replaces with one of its own."""
+
+    @property
+    def hash(self) -> str:
+        return digest(replace(self, rule="", overridden=()))
 
     def for_trial(self, seed: int, load: str, index: int) -> "Case":
         if self.identifier is None:

@@ -16,8 +16,14 @@ class _Function(msgspec.Struct):
     arguments: Any = None
 
 
+class _Custom(msgspec.Struct):
+    name: str
+    input: str = ""
+
+
 class _ToolCall(msgspec.Struct):
-    function: _Function
+    function: _Function | None = None
+    custom: _Custom | None = None
     id: str | int | None = None
 
 
@@ -63,12 +69,16 @@ def _message(message: _Message) -> Message:
                 "assistant",
                 text,
                 message.reasoning_content or message.reasoning or None,
-                tuple(
-                    PastCall(str(call.id or ""), call.function.name, _arguments_text(call.function.arguments))
-                    for call in calls
-                ),
+                tuple(map(_past_call, calls)),
             )
     raise InputError(f'unknown role "{message.role}"')
+
+
+def _past_call(call: _ToolCall) -> PastCall:
+    function = call.function or (_Function(call.custom.name, {"input": call.custom.input}) if call.custom else None)
+    if function is None:
+        raise InputError("a tool call in the history has no function")
+    return PastCall(str(call.id or ""), function.name, _arguments_text(function.arguments))
 
 
 def content_text(content: Content) -> str:

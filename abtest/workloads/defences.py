@@ -14,10 +14,11 @@ from abtest.dsml.delivered import judge_message
 from abtest.dsml.findings import Call, Fault, Finding
 from abtest.dsml.judge import Expectation
 from abtest.dsml.scan import MARKER
-from abtest.dsml.tools import Tool, Toolbox
+from abtest.dsml.schema import ToolSchema
+from abtest.dsml.tools import Tool, Toolbox, toolbox
 from abtest.dsml.write import Writer
 
-_SAMPLE_VALUES = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}, "null": None}
+_SAMPLE_VALUES = {"string": "...", "integer": 1, "number": 1, "boolean": True, "array": [], "object": {}, "null": None}
 
 Aliases = bool | Mapping[str, str | None]
 
@@ -27,18 +28,12 @@ def _wording() -> dict[str, Any]:
     return tomllib.loads((files("abtest.workloads") / "defences.toml").read_text("utf-8"))
 
 
-def _properties(tool: Tool) -> dict[str, Any]:
-    return dict((tool.parameters or {}).get("properties", {}))
-
-
 def _signatures(tools: Sequence[Tool]) -> str:
-    def signature(tool: Tool) -> str:
-        required = (tool.parameters or {}).get("required", [])
-        return (
-            f"- {tool.name}: {', '.join(name + ' (optional)' * (name not in required) for name in _properties(tool))}"
-        )
+    def signature(name: str, schema: ToolSchema) -> str:
+        parameters = (key + " (optional)" * (key not in schema.required) for key in schema.declared)
+        return f"- {name}: {', '.join(parameters)}".removesuffix(": ")
 
-    return "\n".join(signature(tool).removesuffix(": ") for tool in tools)
+    return "\n".join(signature(*item) for item in toolbox(tools).schemas.items())
 
 
 def footer(tools: Sequence[Tool], example_by: Writer | None) -> tuple[str, str]:
@@ -46,14 +41,14 @@ def footer(tools: Sequence[Tool], example_by: Writer | None) -> tuple[str, str]:
     text = _wording()["footer"].format(tools=_signatures(tools)) + "\n"
     if example_by is None:
         return text, ""
-    tool = tools[0]
-    required = {name: _properties(tool).get(name) for name in (tool.parameters or {}).get("required", [])}
-    sample = {name: _sample(schema if isinstance(schema, dict) else {}) for name, schema in required.items()}
-    return text + _wording()["example"], example_by.block(Call(tool.name, sample)) + "\n"
+    name, schema = next(iter(toolbox(tools).schemas.items()))
+    sample = {key: _sample(schema, key) for key in schema.required}
+    return text + _wording()["example"], example_by.block(Call(name, sample)) + "\n"
 
 
-def _sample(schema: dict[str, Any]) -> Any:
-    return schema["enum"][0] if schema.get("enum") else _SAMPLE_VALUES.get(str(schema.get("type")), "...")
+def _sample(schema: ToolSchema, name: str) -> Any:
+    typed = [value for kind, value in _SAMPLE_VALUES.items() if kind in schema.declared.get(name, ())]
+    return [*schema.listed.get(name, []), *typed, "..."][0]
 
 
 def with_manifest(messages: list[Message], tools: Sequence[Tool]) -> list[Message]:
@@ -95,22 +90,21 @@ def rejection() -> str:
     return str(_wording()["rejection"])
 
 
-def with_aliases(call: Call, tools: Sequence[Tool], toolbox: Toolbox, aliases: Aliases) -> Call:
+def with_aliases(call: Call, tools: Toolbox, aliases: Aliases) -> Call:
     """Names that are offered are never touched."""
-    by_name = {tool.name: tool for tool in tools}
-    tool = by_name.get(_alias(call.name, by_name, aliases) or "")
-    if tool is None:
+    tool = _alias(call.name, tools.schemas, aliases)
+    if tool not in tools.schemas:
         return call
-    arguments, declared = call.arguments, _properties(tool)
-    renamed = Message("assistant", calls=(PastCall.of("", Call(tool.name, arguments)),))
-    if judge_message(renamed, toolbox, Expectation(), truncated=False).finding == Finding.WRAPPED_ARGUMENTS:
+    arguments, declared = call.arguments, tools.schemas[tool].declared
+    renamed = Message("assistant", calls=(PastCall.of("", Call(tool, arguments)),))
+    if judge_message(renamed, tools, Expectation(), truncated=False).finding == Finding.WRAPPED_ARGUMENTS:
         (inner,) = arguments.values()
         arguments = json_value(inner) if isinstance(inner, str) else inner
     names = {name: _alias(name, declared, aliases) for name in arguments}
     targets = [name for name in names.values() if name]
     if len(set(targets)) < len(targets):  # two values for one parameter: choosing would be a guess
-        return Call(tool.name, arguments)
-    return Call(tool.name, {new: arguments[old] for old, new in names.items() if new})
+        return Call(tool, arguments)
+    return Call(tool, {new: arguments[old] for old, new in names.items() if new})
 
 
 def _alias(name: str, offered: Collection[str], aliases: Aliases) -> str | None:

@@ -52,10 +52,14 @@ class Episode:
         judgment = self._aliased(judgment)
         # Only what a gateway could see for itself: it does not know what was expected.
         unusable = not is_grounded(judgment.finding)
-        self._has_erred |= unusable
+        self._has_erred |= unusable and not self._mitigations.strip_history
         if unusable and self._retries < self._mitigations.retry:
             self._retries += 1
-            self._reply(said, judgment, defences.correction(judgment.faults[0], self.case.tools))
+            correction = defences.correction(judgment.faults[0], self.case.tools)
+            if self._mitigations.strip_history:  # which would take the correction away with the call
+                self.case = replace(self.case, messages=[*self.case.messages, Message("user", correction)])
+            else:
+                self._reply(said, judgment, correction)
             return True
         self.repaired = self.repaired or judgment.finding
         self._turn, self._retries = self._turn + 1, 0
@@ -81,10 +85,7 @@ class Episode:
     def _aliased(self, judgment: Judgment) -> Judgment:
         if not (self._mitigations.aliases and judgment.calls) or is_grounded(judgment.finding):
             return judgment
-        calls = (
-            defences.with_aliases(call, self.case.tools, self._tools, self._mitigations.aliases)
-            for call in judgment.calls
-        )
+        calls = (defences.with_aliases(call, self._tools, self._mitigations.aliases) for call in judgment.calls)
         message = Message("assistant", calls=tuple(PastCall.of("", call) for call in calls))
         return judge_message(message, self._tools, self.case.expect, truncated=False)
 

@@ -13,7 +13,7 @@ from abtest.dsml.judge import Expectation
 from abtest.dsml.tools import Tool, read_tools, toolbox
 from abtest.errors import InputError
 from abtest.files import read_json_values
-from abtest.spec.section import suggestion
+from abtest.workloads.captured import refuse_misspelt_expectation
 from abtest.workloads.case import Case, Step
 from abtest.workloads.chat import read_messages
 from abtest.workloads.har import is_har, recorded_requests
@@ -85,14 +85,13 @@ def _case(request: Any, default_id: str, called: bool | None, shared: dict[bytes
         rule,
         _overridden(request, listed, tools),
         axes={axis: str(level) for axis, level in labels.axes.items()},
-        steps=labels.steps,
+        turns=len(labels.steps) + 1,
+        steps=tuple(Step(step.result, _checked(step.expect.settled(), tools)) for step in labels.steps),
     )
 
 
 def _labels(request: dict[str, Any]) -> _Labels:
-    for key in request.keys() - _READ:
-        if key.lower().startswith("expect"):  # left as an ordinary field, it would silently expect nothing
-            raise InputError(f'unknown field "{key}"\n  {suggestion(key, ["expects_call", "expect"])}')
+    refuse_misspelt_expectation(request)
     try:
         return msgspec.convert(
             {key: value for key, value in request.items() if value is not None}, _Labels, strict=False
@@ -115,16 +114,18 @@ def _overridden(request: dict[str, Any], listed: list[dict[str, Any]], tools: li
     return tuple(fields)
 
 
+def _checked(expect: Expectation, tools: list[Tool]) -> Expectation:
+    if expect.tool is not None and expect.tool not in [tool.name for tool in tools]:
+        raise InputError(f'expect.tool "{expect.tool}" is not among the tools')
+    if expect.call and not tools:
+        raise InputError("a call is expected, but no tools are offered")
+    return expect
+
+
 def _expectation(
     labels: _Labels, called: bool | None, messages: list[Message], tools: list[Tool]
 ) -> tuple[Expectation, str]:
-    expect = labels.expect
-    if expect.tool is not None and expect.tool not in [tool.name for tool in tools]:
-        raise InputError(f'expect.tool "{expect.tool}" is not among the tools')
-    if expect.call is None and (labels.expects_call or expect.tool or expect.arguments):
-        expect = replace(expect, call=True)
-    if expect.call and not tools:
-        raise InputError("a call is expected, but no tools are offered")
+    expect = _checked(labels.expect.settled(labels.expects_call), tools)
     if expect.call is not None or labels.expects_call is not None:
         return expect, "the request states what is expected"
     if not tools:

@@ -10,6 +10,7 @@ from aiohttp import web
 import abtest
 from abtest import InputError, RefusedError
 from abtest.records.folder import RunFolder
+from tests.support.checkpoints import token_ids
 from tests.support.completions import GOOD
 from tests.support.scripted import failing
 
@@ -65,9 +66,10 @@ async def too_slow():
         (lambda: {"text": GOOD, "finish_reason": "abort"}, "finish_reason abort"),
         (lambda: web.json_response({"object": "error", "message": "with a 200"}), "with a 200"),
         (lambda: web.Response(text="<html>"), "unreadable reply"),
+        (lambda: {"text": GOOD, "token_ids": [-1]}, "unreadable reply"),
         (too_slow, "timed out"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_an_error_is_counted_apart_and_never_retried(serve, endpoints, fault, error):
     count = itertools.count()
@@ -131,3 +133,11 @@ def test_sends_the_api_key_and_stores_it_nowhere(serve, endpoints, monkeypatch, 
     monkeypatch.setenv("MY_KEY", "sk-planted")
     assert "your key is <redacted>" in str(abtest.run("exp.yaml").notes)
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"sk-planted" in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    "text", [GOOD.replace("｜DSML｜", ""), GOOD + "<｜end▁of▁sentence｜>"], ids=["dropped", "kept"]
+)
+def test_control_tokens_that_a_server_drops_or_keeps_are_not_the_models_fault(serve, endpoints, text):
+    server = serve(lambda body: {"text": text, "token_ids": [*token_ids(GOOD), 257]})
+    assert abtest.run(endpoints(server)).results[0].valid == 40

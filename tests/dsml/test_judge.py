@@ -71,12 +71,20 @@ def test_decides_the_edge_cases_as_documented(raw, thinking, finding):
         ({"$ref": "#/$defs/loop"}, [[[]]], None),
         ({"$ref": "#/$defs/loop"}, [[1]], "schema_violation"),
         ({"$ref": "http://127.0.0.1:9/never-fetched.json#/a"}, 1, None),
+        ({"const": {"$ref": "x.json"}}, {"$ref": "x.json"}, None),
+        ({"$ref": "#whole"}, "3", "wrong_type"),
+        ({"type": "integer", "description": None, "required": True}, 1, None),
+        ({"items": [{"type": "integer"}]}, ["a"], "schema_violation"),
+        ({"minimum": 1, "exclusiveMinimum": True}, 1, "schema_violation"),
         ({"enum": ["a"]}, 1, "schema_violation"),
         ({"type": "string", "format": "email"}, "formats only annotate", None),
     ],
 )
 def test_checks_values_against_their_schema(schema, value, finding):
-    definitions = {"a/b": {"type": "integer"}, "loop": {"type": "array", "items": {"$ref": "#/$defs/loop"}}}
+    definitions = {
+        "a/b": {"type": "integer", "$anchor": "whole"},
+        "loop": {"type": "array", "items": {"$ref": "#/$defs/loop"}},
+    }
     assert judged(block(invoke("f", x=value)), {"properties": {"x": schema}, "$defs": definitions}).finding == finding
 
 
@@ -129,11 +137,17 @@ def test_a_marker_spelt_from_ordinary_tokens_is_no_call():
         (Expectation(call=False), "unexpected_call"),
         (Expectation(tool="other"), "wrong_tool"),
         (Expectation(tool="exec_command", arguments={"cmd": "ls"}), None),
+        (Expectation(arguments={"cmd": "ls"}, more=({"cmd": "ls"},)), "wrong_value"),
         (Expectation(arguments={"cmd": "ls "}), "wrong_value"),
     ],
 )
 def test_holds_a_call_to_its_expectation(expect, finding):
     assert judged(GOOD, expect=expect).finding == finding
+
+
+def test_each_expected_call_finds_an_invoke_of_its_own():
+    raw = block(invoke("exec_command", cmd="ls"), invoke("exec_command", cmd="pwd"))
+    assert judged(raw, expect=Expectation(tool="exec_command", more=({"cmd": "ls"},))).valid
 
 
 def test_refuses_a_tool_whose_schema_is_broken():

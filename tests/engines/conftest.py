@@ -1,3 +1,6 @@
+import asyncio
+import contextlib
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -5,26 +8,40 @@ from pathlib import Path
 import pytest
 
 from abtest.artifacts.locate import locate
+from abtest.collect.client import Client
+from abtest.collect.launch import EngineProcess, Launch
+from abtest.collect.node import Prepared
 from abtest.environments.install import install, resolve
+from abtest.runtimes.engine import Settings
 from abtest.runtimes.engines import ENGINES
 from tests.support.checkpoints import CONTROL_TOKENS
+from tests.support.processes import marked, wait_for
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PLANTED_WORKER = Settings(
+    {"worker-cls": "planted_worker.PlantedWorker"}, {"PYTHONPATH": str(Path(__file__).with_name("planted"))}
+)
+NO_SETTINGS = Settings({}, {})
 
 
 @pytest.fixture(scope="session")
 def cpu_python():
-    def installed(name):
-        requirements = ENGINES[name].requirements(ENGINES[name].cpu_version, on_cpu=True)
-        return install(requirements, resolve(requirements))
-
-    return installed
+    return installed_for_the_cpu
 
 
 @pytest.fixture(scope="session")
 def v4_stand_in(session_folder):
+    return write_v4_stand_in(session_folder / "v4-stand-in")
+
+
+def installed_for_the_cpu(name):
+    requirements = ENGINES[name].requirements(ENGINES[name].cpu_version, on_cpu=True)
+    return install(requirements, resolve(requirements))
+
+
+def write_v4_stand_in(folder):
     """The small model, with its reserved tokens renamed to DeepSeek's, so that the engines' V4 chat paths run."""
-    folder = Path(shutil.copytree(locate(MODEL, Path.cwd()).folder(), session_folder / "v4-stand-in"))
+    shutil.copytree(locate(MODEL, Path.cwd()).folder(), folder)
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
     names = [*CONTROL_TOKENS, "<｜System｜>", "<｜deepseek_image｜>"]
     for token, name in zip(tokenizer["added_tokens"][1:], names, strict=False):
@@ -36,3 +53,40 @@ def v4_stand_in(session_folder):
     for name in ("vocab.json", "merges.txt", "special_tokens_map.json"):
         (folder / name).unlink()
     return folder
+
+
+@dataclasses.dataclass
+class Running:
+    engine: object
+    url: str
+    folder: Path
+    mark: str
+
+    def ask(self, question):
+        async def with_client():
+            client = Client(self.url)
+            try:
+                return await question(client)
+            finally:
+                await client.close()
+
+        return asyncio.run(with_client())
+
+
+@contextlib.contextmanager
+def running(name, python, folder, settings=NO_SETTINGS, **variables):
+    engine, mark = ENGINES[name], f"running-{name}"
+    settings = Settings({engine.context_flag: 1024}, {"OMP_NUM_THREADS": "1", "MARK": mark} | variables) | settings
+    process = EngineProcess(engine, Launch(Prepared(folder, python, True, {}), settings, "chat", "stand-in", gpus=0))
+    server = Running(engine, f"http://127.0.0.1:{process.port}/v1", folder, mark)
+
+    async def is_ready(client):
+        assert not process.why_ended(), process.new_log()
+        return await client.succeeds(engine.ready_route)
+
+    try:
+        wait_for(lambda: server.ask(is_ready), seconds=300)
+        yield server
+    finally:
+        process.stop()
+    wait_for(lambda: not marked("MARK", mark), seconds=2)

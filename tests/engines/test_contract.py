@@ -1,7 +1,5 @@
 """What abtest assumes of an engine, checked on each real one."""
 
-import asyncio
-import dataclasses
 import re
 from pathlib import Path
 
@@ -9,58 +7,24 @@ import pytest
 
 import abtest
 from abtest import InputError
-from abtest.collect.client import Client, whole
-from abtest.collect.launch import EngineProcess, Launch
-from abtest.collect.node import Prepared
+from abtest.collect.client import whole
 from abtest.collect.probes import reset_cache
 from abtest.dsml.prompt import Prompt
 from abtest.dsml.vocabulary import Vocabulary
 from abtest.records.folder import RunFolder
-from abtest.runtimes.engine import Settings
 from abtest.runtimes.engines import ENGINES
 from abtest.runtimes.wire import read_completion
+from tests.engines.conftest import running
 from tests.support.completions import request
-from tests.support.processes import listening_addresses, marked, wait_for
+from tests.support.processes import listening_addresses, marked
 
 pytestmark = pytest.mark.engine
 
 
-@dataclasses.dataclass
-class Running:
-    engine: object
-    url: str
-    folder: Path
-    mark: str
-
-    def ask(self, question):
-        async def with_client():
-            client = Client(self.url)
-            try:
-                return await question(client)
-            finally:
-                await client.close()
-
-        return asyncio.run(with_client())
-
-
 @pytest.fixture(scope="module", params=list(ENGINES))
 def server(request, cpu_python, v4_stand_in):
-    engine = ENGINES[request.param]
-    prepared = Prepared(v4_stand_in, cpu_python(engine.name), on_cpu=True, unpinned_packages={})
-    settings = Settings({engine.context_flag: 1024}, {"OMP_NUM_THREADS": "1", "MARK": f"contract-{engine.name}"})
-    process = EngineProcess(engine, Launch(prepared, settings, "chat", "stand-in", gpus=0))
-    running = Running(engine, f"http://127.0.0.1:{process.port}/v1", v4_stand_in, settings.env["MARK"])
-
-    async def is_ready(client):
-        assert not process.why_ended(), process.new_log()
-        return await client.optional_json("/v1/models") and await client.succeeds(engine.ready_route)
-
-    try:
-        wait_for(lambda: running.ask(is_ready), seconds=300)
-        yield running
-    finally:
-        process.stop()
-    wait_for(lambda: not marked("MARK", running.mark), seconds=2)
+    with running(request.param, cpu_python(request.param), v4_stand_in) as server:
+        yield server
 
 
 @pytest.fixture
@@ -121,6 +85,14 @@ def test_a_forced_call_under_our_grammar_is_well_formed(run):
     _, (trial,) = run(arms, requests=[request(tools=[tool])], trials=1, sampling={"temperature": 0, "max_tokens": 64})
     assert trial.completion.begun.endswith('invoke name="set">\n')
     assert re.match('<｜DSML｜parameter name="level" string="true">(a.b|c d)</', trial.completion.text)
+
+
+def test_a_cold_load_misses_the_cache_and_the_server_reports_what_it_runs(run):
+    load = {"concurrency": 2, "cache": "cold", "cancel": 0.4, "background": 50}
+    served = run({"a": {}}, load=load, trials=4)[0].results[0].served
+    assert served.server_most_running is not None
+    assert (served.cancelled > 0, served.background > 0, served.cache_hit_share or 0) == (True, True, 0)
+    assert not [limit for limit in served.limits if "failed" in limit]
 
 
 def test_states_its_context(run):

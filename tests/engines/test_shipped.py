@@ -29,7 +29,8 @@ def test_passes_plan(hub, cli, path):
         return
     assert result.returncode == 0, result.stderr
     plan = json.loads(result.stdout)
-    assert all(load["trials"] >= load["trials_for_equivalence"] for load in plan["loads"]), plan["loads"]
+    if "-load-" not in path.stem:  # those look for large faults, not for equivalence
+        assert all(load["trials"] >= load["trials_for_equivalence"] for load in plan["loads"]), plan["loads"]
     assert all(arm["gpu_type"] for arm in plan["arms"].values())
 
 

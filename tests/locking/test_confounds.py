@@ -20,6 +20,7 @@ def differences(path):
         ({"encoding": {"thinking": True}}, "encoding.thinking"),
         ({"runtime": {"flags": {"kv_cache_dtype": "fp8"}}}, "runtime.flags.kv-cache-dtype"),
         ({"runtime": {"env": {"VLLM_USE_X": "1"}}}, "runtime.env.VLLM_USE_X"),
+        ({"runtime": {"env": {"FUSION_PASS": "1"}}}, "runtime.env.FUSION_PASS"),
         ({"runtime": {"gpus": 2}}, "runtime.gpus"),
         ({"capture": "chat"}, "capture"),
     ],
@@ -40,7 +41,7 @@ def test_varying_one_flag_does_not_allow_another(experiment):
     ("files", "path"),
     [
         ({"tokenizer_json": tokenizer_json(CONTROL_TOKENS[::-1])}, "tokenizer"),
-        ({"tokenizer_json": {"normalizer": {"type": "Lowercase"}}}, "prompts"),
+        ({"tokenizer_json": {"normalizer": {"type": "Lowercase"}}}, "tokenizer"),
         ({"generation_config_json": {"top_k": 20}}, "sampling.top_k"),
         ({"generation_config_json": {"eos_token_id": [257, 258]}}, "sampling.eos_token_ids"),
         ({"config_json": {"rope_theta": 500}}, "config.rope_theta"),
@@ -52,7 +53,8 @@ def test_refuses_what_hides_inside_an_artifact(experiment, tmp_path, files, path
     write_checkpoint(tmp_path / "one", encoding__encoding_dsv4_py=ENCODER)
     write_checkpoint(tmp_path / "other", **files)
     with pytest.raises(RefusedError, match=f"\n  {path}: "):
-        abtest.plan(experiment({"a": {"artifact": "one"}, "b": {"artifact": "other"}}))
+        arms = {"a": {"artifact": "one"}, "b": {"artifact": "other", "mitigations": ["footer"]}}
+        abtest.plan(experiment(arms, vary=["artifact", "mitigations"]))
 
 
 def test_files_that_differ_only_in_bytes_are_no_confound(experiment, tmp_path):

@@ -56,3 +56,9 @@ def test_refuses_a_second_writer(finished):
 def test_leaves_a_folder_of_other_files_alone(experiment):
     with pytest.raises(InputError, match="not empty and holds no run"):
         abtest.run(experiment(), out="model")
+
+
+def test_refuses_cases_that_were_edited(finished):
+    Path("run/cases.jsonl").write_text(Path("run/cases.jsonl").read_text().replace("exec_command", "bash"))
+    with pytest.raises(InputError, match="not the cases that the run's lock names"):
+        abtest.report("run")

@@ -32,7 +32,7 @@ def test_spells_each_kind_of_flag_value():
 
 
 def test_the_shell_lends_a_server_no_engine_setting_and_no_secret():
-    assert inherited(VLLM, {"VLLM_USE_X": "1", "HF_TOKEN": "s", "NCCL_DEBUG": "1"}) == {"NCCL_DEBUG": "1"}
+    assert inherited(VLLM, {"VLLM_USE_X": "1", "HF_TOKEN": "hf_secret", "NCCL_DEBUG": "1"}) == {"NCCL_DEBUG": "1"}
 
 
 def test_reads_captured_replies(data):

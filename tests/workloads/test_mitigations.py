@@ -130,7 +130,7 @@ def test_aliases_repair_only_what_is_unambiguous(defended, aliases, call, repair
 )
 def test_an_episode_is_one_trial_with_a_course(serve, endpoints, replies, course, finding):
     server = serve(lambda body: replies[text_of(body["prompt"]).count("<tool_result>")])
-    case = request(steps=[{"result": "a.py b.py", "expect": {"call": True}}])
+    case = request(steps=[{"result": "a.py b.py", "expect": {"tool": "exec_command"}}])
     summary = abtest.run(
         endpoints(server, requests=[case], workload={"requests": "requests.jsonl", "turns": 3}, trials=2)
     )
@@ -145,3 +145,17 @@ def test_an_episode_that_loses_a_later_turn_is_an_error_not_a_success(serve, end
     )
     result = abtest.run(endpoints(server, workload={"requests": "requests.jsonl", "turns": 2}, trials=4)).results[0]
     assert (result.valid, result.errors) == (0, 4)
+
+
+def test_a_correction_reaches_the_model_even_when_history_is_stripped(defended):
+    summary, prompt, _ = defended(["strip_history", "retry"], lambda p: GOOD if "Error: unknown tool" in p else BAD)
+    assert (summary.results[1].valid_after_repair, BAD in prompt) == (20, False)
+
+
+def test_mitigations_read_a_schema_through_its_refs(defended):
+    arguments = {"properties": {"n": {"anyOf": [{"type": "integer"}, {"type": "null"}]}}, "required": ["n"]}
+    tool = {"name": "f", "parameters": {"$ref": "#/$defs/A", "$defs": {"A": arguments}}}
+    _, prompt, body = defended({"footer": "example", "constrain": True}, requests=[request(tools=[tool])], trials=1)
+    assert "- f: n\n" in prompt
+    assert block(invoke("f", n=1)) in prompt
+    assert re.fullmatch(body["structured_outputs"]["regex"], block(invoke("f", n=None)))
