@@ -1,6 +1,6 @@
 """Find out whether quantization, runtime, prompt or load breaks DeepSeek-V4 tool calls."""
 
-from abtest.api import init, judge, lock, plan, report, reproduce, run, submit
+from abtest.api import diagnose, init, judge, lock, parsers, plan, proxy, report, reproduce, run, submit
 from abtest.errors import AbtestError, InputError, RefusedError
 from abtest.progress import Progress
 from abtest.version import __version__
@@ -11,10 +11,13 @@ __all__ = [
     "Progress",
     "RefusedError",
     "__version__",
+    "diagnose",
     "init",
     "judge",
     "lock",
+    "parsers",
     "plan",
+    "proxy",
     "report",
     "reproduce",
     "run",

@@ -12,6 +12,8 @@ from uuid import uuid4
 
 from abtest.errors import InputError
 
+StrPath = str | os.PathLike[str]
+
 MAX_JSON_CHARACTERS = 256 * 2**20
 
 

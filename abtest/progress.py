@@ -9,3 +9,6 @@ class Progress:
 
     def count(self, arm: str, done: int, planned: int | None, validity: float | None) -> None:
         """An arm's trials so far, over all loads. A soak by time has no planned number."""
+
+
+SILENT = Progress()

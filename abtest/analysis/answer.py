@@ -26,6 +26,13 @@ def answer(
         f"{_verdict(lock, found)}{_after_repair(found)} {_attribution(arms[found.arm], arms[found.baseline])}"
         for found in sorted(comparisons, key=lambda found: _MOST_URGENT_FIRST.index(found.verdict))
     ]
+    sentences += [
+        f"In {count:,} pairs{_under(lock, found.load)} both arms emit valid DSML, and only {name}'s response "
+        "loses or alters the call: quantization is not the earliest failing boundary."
+        for found in comparisons
+        for name, count in zip((found.baseline, found.arm), found.lost_after_generation, strict=True)
+        if count
+    ]
     if not lock.candidates:
         sentences += [
             f"{result.arm} is {result.validity:.1%} valid{_under(lock, result.load)}. With one arm there is no verdict."

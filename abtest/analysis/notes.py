@@ -47,6 +47,8 @@ def _about_arm(name: str, arm: ArmSummary, tally: Tally, servers: Sequence[Serve
         yield _SEEDS[arm.honours_seeds]
     if any(tally.server_prompts[name].values()):
         yield "the server's prompt ids are not the ones that abtest rendered"
+    for fault, count in tally.render_faults[name].most_common(3):
+        yield f"in {count} of the server's prompts, {fault}"
     for cause, count in Counter(f"{s.status}: {s.cause}" for s in own if s.status in ("died", "lost")).items():
         yield f"{count} of its {len(own)} servers {cause}"
     for error, count in tally.errors[name].most_common(3):

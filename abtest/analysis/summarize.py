@@ -22,7 +22,7 @@ from abtest.analysis.summary import (
     Spread,
     Summary,
 )
-from abtest.analysis.tally import FINDINGS, Measure, Tally
+from abtest.analysis.tally import BOUNDARIES, FINDINGS, Measure, Tally
 from abtest.analysis.verdict import ERROR, INVALID, PENDING, VALID
 from abtest.dsml.findings import is_grounded, is_well_formed
 from abtest.locking.confounds import arm_differences
@@ -135,6 +135,9 @@ def _result(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Res
         delivered_valid=None
         if tally.lock.arms[arm].capture == "tokens"
         else int((completed["delivered"] == VALID).sum()),
+        boundaries=_boundaries(completed["boundary"])
+        if tally.lock.arms[arm].capture != "tokens" and not tally.is_parsed_only(arm)
+        else {},
         valid_after_repair=int((table["repaired"] == VALID).sum()) if tally.lock.arms[arm].defences.repairs else None,
         errors_after_repair=int((table["repaired"] == ERROR).sum()),
         episodes={course: count for n, course in enumerate(COURSES) if (count := int((table["course"] == n).sum()))},
@@ -150,6 +153,17 @@ def _result(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Res
             Share(*seat, len(own), int((own == VALID).sum()), int((own == ERROR).sum())) for seat, own in shares.items()
         ],
     )
+
+
+def _boundaries(crossed: NDArray[np.int8]) -> dict[str, int]:
+    return {name: count for n, name in enumerate(BOUNDARIES) if name and (count := int((crossed == n).sum()))}
+
+
+def _lost_after_generation(tally: Tally, arm: str, load: str) -> tuple[int, int]:
+    names = (tally.lock.baseline, arm)
+    both_valid = (tally.outcomes(names[0], load) == VALID) & (tally.outcomes(arm, load) == VALID)
+    theirs, ours = (tally.tables[name, load]["boundary"][both_valid] > 0 for name in names)
+    return int((theirs & ~ours).sum()), int((ours & ~theirs).sum())
 
 
 def _axes(tally: Tally, cases: NDArray[np.int32], valid: NDArray[np.bool_]) -> dict[str, dict[str, Cell]]:
@@ -198,6 +212,7 @@ def _comparison(tally: Tally, arm: str, load: str) -> Comparison:
         only_baseline_valid=int((gains < 0).sum()),
         only_arm_valid=int((gains > 0).sum()),
         cases=_spread(tally, np.bincount(cases), np.bincount(cases, gains)),
+        lost_after_generation=_lost_after_generation(tally, arm, load),
         after_repair=_after_repair(tally, arm, load) if lock.compares_repairs(arm) else None,
         trials_to_settle=evidence.trials_to_settle(lock.margin) if verdict == "inconclusive" else None,
     )

@@ -95,6 +95,8 @@ class Result(msgspec.Struct, kw_only=True):
     parsed_only: bool
     delivered_valid: int | None
     """On the chat route: how many parsed messages a client could use."""
+    boundaries: dict[str, int]
+    """On the chat route: each failure, under the first boundary at which it was wrong."""
     valid_after_repair: int | None
     """With retries or aliases. `valid` always counts first attempts."""
     errors_after_repair: int
@@ -155,6 +157,8 @@ class Comparison(msgspec.Struct, kw_only=True):
     only_baseline_valid: int
     only_arm_valid: int
     cases: Spread
+    lost_after_generation: tuple[int, int] = (0, 0)
+    """Pairs in which both arms wrote valid DSML, and only the baseline's, or only the arm's, response spoilt it."""
     after_repair: Estimate | None = None
     """The same comparison after retries and aliases, if either arm has them."""
     trials_to_settle: int | None = None

@@ -13,6 +13,7 @@ from abtest.analysis.verdict import ERROR, INVALID, PENDING, VALID, Evidence
 from abtest.collect.referee import Referee
 from abtest.collect.schedule import launch_spans
 from abtest.dsml.findings import RANK, Finding
+from abtest.dsml.parsing import handling
 from abtest.dsml.tools import toolbox
 from abtest.errors import InputError
 from abtest.locking.lock import Lock
@@ -27,7 +28,7 @@ FINDINGS = list(Finding)
 Measure = Literal["first", "repaired"]
 """A trial's outcome by its first attempts, or after repairs and retries."""
 
-_OUTCOMES = [(name, "i1") for name in ("first", "repaired", "delivered")]
+_OUTCOMES = [(name, "i1") for name in ("first", "repaired", "delivered", "boundary")]
 _MEASURES = [
     *((name, "i4") for name in ("tokens", "cached_tokens", "order")),
     *((name, "f4") for name in ("seconds", "first_token", "in_flight")),
@@ -36,6 +37,7 @@ _MEASURES = [
 _COLUMNS = np.dtype([*_OUTCOMES, ("course", "i1"), ("raw", "?"), ("case", "i4"), ("server", "i4"), *_MEASURES])
 _KINDS_OF_ERROR = 20
 NO_COURSE = -1
+BOUNDARIES = (None, "render", "generate", "parse", "stream")
 
 
 class Tally:
@@ -47,6 +49,7 @@ class Tally:
         """For each arm and load, a row for each planned trial."""
         self.errors: dict[str, Counter[str]] = defaultdict(Counter)
         self.server_prompts: dict[str, dict[str, str | None]] = defaultdict(dict)
+        self.render_faults: dict[str, Counter[str]] = defaultdict(Counter)
         self.done: Counter[str] = Counter()
         self.completed: Counter[str] = Counter()
         self.valid: Counter[str] = Counter()
@@ -63,7 +66,7 @@ class Tally:
             if table["first"][trial.index] != PENDING:
                 raise InputError(f"trial {trial.arm}/{trial.load}/{trial.index} is recorded twice")
             completions = [trial.completion, *trial.later] if trial.completion else []
-            outcomes = self._judge(trial, case, completions) if completions else (ERROR, ERROR, ERROR, NO_COURSE)
+            outcomes = self._judge(trial, case, completions) if completions else (ERROR, ERROR, ERROR, 0, NO_COURSE)
             is_raw = bool(completions) and completions[0].text is not None
             table[trial.index] = (*outcomes, is_raw, case, trial.server, *_measures(trial, completions))
             self._note(trial, case)
@@ -86,20 +89,36 @@ class Tally:
         baseline, ours = (self.outcomes(name, load, measure) for name in (lock.baseline, arm))
         return Evidence.of(baseline, ours, pin.independent_after, lock.comparisons, launches)
 
-    def _judge(self, trial: Trial, number: int, completions: list[Completion]) -> tuple[int, int, int, int]:
+    def _judge(self, trial: Trial, number: int, completions: list[Completion]) -> tuple[int, int, int, int, int]:
         (referee, defences), tools = self._arms[trial.arm], self._toolbox(number)
         case, first = self.cases[number].for_trial(trial.seed, trial.load, trial.index), completions[0]
-        delivered = _outcome(referee.judge_delivered(case, tools, first).finding) if first.message else ERROR
+        judged, delivered = referee.judge(case, tools, first), ERROR
+        boundary = "generate" if judged.finding else None
+        if first.message:
+            as_delivered = referee.judge_delivered(case, tools, first)
+            delivered = _outcome(as_delivered.finding)
+            if (
+                not boundary
+                and first.text is not None
+                and handling(first.text, judged, first.message, as_delivered) != "faithful"
+            ):
+                boundary = "stream" if referee.pin.capture == "chat-stream" else "parse"
+        crossed = BOUNDARIES.index("render" if boundary and first.render_faults else boundary)
         if case.turns == 1 and not defences.repairs:
-            outcome = _outcome(referee.judge(case, tools, first).finding)
-            return outcome, outcome, delivered, NO_COURSE
+            return _outcome(judged.finding), _outcome(judged.finding), delivered, crossed, NO_COURSE
         episode = referee.follow(case, tools, defences, completions)
         unfinished = not episode.has_ended
         # What had already gone wrong stands. What had not yet is unknown.
         raw, repaired = (
             ERROR if unfinished and not found else _outcome(found) for found in (episode.raw, episode.repaired)
         )
-        return raw, repaired, delivered, NO_COURSE if unfinished or case.turns == 1 else COURSES.index(episode.course)
+        return (
+            raw,
+            repaired,
+            delivered,
+            crossed,
+            NO_COURSE if unfinished or case.turns == 1 else COURSES.index(episode.course),
+        )
 
     def _note(self, trial: Trial, case: int) -> None:
         self.done[trial.arm] += 1
@@ -109,6 +128,7 @@ class Tally:
             errors[error if error in errors or len(errors) < _KINDS_OF_ERROR else "other"] += 1
         if trial.completion:
             self._gives_raw[trial.arm] = self._gives_raw.get(trial.arm) or trial.completion.text is not None
+            self.render_faults[trial.arm].update(trial.completion.render_faults[:1])
             seen, used = self.server_prompts[trial.arm], trial.completion.server_prompt
             # Such a case has another prompt in every trial, so only the fact of a change can be compared.
             seen[trial.case] = seen.get(trial.case) or (used and "changed" if self.cases[case].identifier else used)

@@ -24,7 +24,8 @@ def handling_errors() -> Iterator[None]:
 
 
 def main() -> None:
-    from abtest.cli.commands import app
+    from abtest.cli import experiments, failures  # noqa: F401  (they register the commands)
+    from abtest.cli.app import app
 
     with handling_errors():
         app(prog_name="abtest")

@@ -15,13 +15,12 @@ from abtest.analysis.summary import Summary, Tracking
 from abtest.cluster.connect import PACKAGE, environment
 from abtest.cluster.shipment import KEY_VARIABLE, Shipment
 from abtest.errors import AbtestError, InputError
-from abtest.progress import Progress
+from abtest.progress import SILENT, Progress
 from abtest.reporting.retrieve import published_summary
 from abtest.secrets import scrub
 from abtest.spec.file import ExperimentFile
 
 _CREDENTIALS = ("HF_TOKEN", "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
-_SILENT = Progress()
 _POLL_SECONDS = 1
 _UNREACHABLE_SECONDS = 300
 
@@ -57,7 +56,7 @@ class Job:
         """As last published."""
         return published_summary(self.mlflow.run_id)
 
-    def wait(self, progress: Progress = _SILENT) -> int:
+    def wait(self, progress: Progress = SILENT) -> int:
         """Pass on the job's output until it ends, and return its exit status. The job runs on if this does not."""
         shown, reached = 0, time.monotonic()
         while True:

@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from abtest.cluster.site import Crew, NodeLostError, Site
 from abtest.collect.collector import Job, ServerDownError
+from abtest.collect.relay import Relayed
 from abtest.collect.station import Posting, Station
 from abtest.locking.resolve import Resolved
 from abtest.progress import Progress
@@ -99,6 +101,9 @@ class Serving:
                     raise ServerDownError(batch.failure)
                 return
             await self._watch()
+
+    async def relay(self, path: str, bodies: Sequence[dict[str, Any]], concurrency: int) -> list[Relayed]:
+        return await self._crew.stations[0].relay(path, bodies, concurrency)
 
     async def _watch(self) -> None:
         for station in self._crew.stations:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,6 +29,7 @@ class Asker:
     effort: str | None
     takes_seeds: bool
     timeout: float
+    inspect_prompt: Callable[[Question, ChatReply], tuple[str, ...]]
     sent: int = 0
     """Requests of every kind so far."""
 
@@ -45,6 +46,8 @@ class Asker:
                     first_token = round(time.monotonic() - began, 6)
         completion = reply.completion(question.prompt)
         completion.first_token = first_token
+        if completion.server_prompt:
+            completion.render_faults = self.inspect_prompt(question, reply)
         return completion
 
     async def abandon(self, question: Question, sampling: SamplingValues, seed: int, *, cold: bool) -> None:

@@ -28,6 +28,11 @@ class HttpError(BadReplyError):
         self.status = status
 
 
+def url_of(api_url: str, path: str) -> str:
+    """`path` is from the server's root. The API need not be at /v1 there."""
+    return api_url + path.removeprefix("/v1") if path.startswith("/v1/") else api_url.removesuffix("/v1") + path
+
+
 def describe(failure: BaseException) -> str:
     if isinstance(failure, TimeoutError):
         return "timed out"

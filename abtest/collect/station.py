@@ -5,7 +5,9 @@ Its caller may be on another node, so all methods are coroutines over values tha
 
 import asyncio
 import platform
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from abtest.collect.capture import Asker
 from abtest.collect.client import FAILURES, Client, HttpError, describe
@@ -13,12 +15,16 @@ from abtest.collect.collector import Collector, Job, ServerDownError
 from abtest.collect.launch import EngineProcess, Launch, free_port
 from abtest.collect.player import Player
 from abtest.collect.probes import honours_seeds, reset_cache, served_model
+from abtest.collect.relay import Relayed, relay
+from abtest.dsml.rendering import render_faults
+from abtest.dsml.scan import dialect_of
 from abtest.environments import hardware
 from abtest.errors import InputError
 from abtest.locking.lock import ArmPin
 from abtest.locking.observed import Observed
 from abtest.locking.prompts import check_context
 from abtest.records.trial import Delivery, Trial
+from abtest.runtimes.chat import ChatReply
 from abtest.runtimes.engines import ENGINES
 from abtest.secrets import scrub
 from abtest.workloads.prompter import Prompter, Question
@@ -60,6 +66,7 @@ class Station:
         self._process: EngineProcess | None = None
         self._client: Client | None = None
         self._collecting: asyncio.Task[Delivery] | None = None
+        self._inspected: dict[str, tuple[str, ...]] = {}
         self._trials: list[Trial] = []
 
     async def node_name(self) -> str:
@@ -106,6 +113,7 @@ class Station:
             self._pin.encoding.effort,
             takes_seeds,
             posting.request_timeout,
+            self._render_faults,
         )
         self._collector = Collector(
             posting.arm,
@@ -141,6 +149,13 @@ class Station:
         slowed = ("answered HTTP 429, so it held less than the set load at times",) if self._http.rate_limited else ()
         return Batch(trials, delivery, str(failure) if failure else None, slowed)
 
+    async def relay(self, path: str, bodies: Sequence[dict[str, Any]], concurrency: int) -> list[Relayed]:
+        asker = self._collector.player.asker
+        replies = await relay(
+            self._http, path, [body | {"model": asker.model} for body in bodies], concurrency, asker.timeout
+        )
+        return [scrub(reply, self._secrets) if isinstance(reply, str) else reply for reply in replies]
+
     async def new_log(self) -> str:
         return self._process.new_log() if self._process else ""
 
@@ -160,6 +175,14 @@ class Station:
             url = f"http://127.0.0.1:{self._process.port}/v1" if self._process else str(self._pin.endpoint)
             self._client = Client(url, self._posting.api_key)
         return self._client
+
+    def _render_faults(self, question: Question, reply: ChatReply) -> tuple[str, ...]:
+        key = question.prompt.hash
+        if key not in self._inspected:
+            prompt = self._posting.prompter.vocabulary.decode(reply.prompt_ids or [])
+            dialect = dialect_of(self._pin.encoding.name)
+            self._inspected[key] = tuple(render_faults(prompt, question.messages, question.case.tools, dialect))
+        return self._inspected[key]
 
     async def _check_alive(self) -> None:
         url = self._http.root + self._engine.ready_route if self._process else f"{self._http.api}/models"

@@ -1,6 +1,5 @@
 """A server to try traffic on, within a budget."""
 
-import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
@@ -62,9 +61,7 @@ class Bench:
             raise CannotGoOnError(f"the budget of {self.most_launches} launches is spent")
         await self.close()
         self.launches += 1
-        server = Server(
-            id=self.launches, arm=self.arm, launch=0, replica=0, loads=[], status="starting", started=time.time()
-        )
+        server = Server(id=self.launches, arm=self.arm)
         self._serving = Serving(self.resolved, server, self.progress, self.log.append)
         await self._open.enter_async_context(self._serving.placed(self.site))
         await self._serving.start(changed_flags, probe_seeds=False)

@@ -9,7 +9,7 @@ from abtest.cluster.sites import sites_for
 from abtest.collect.capture import request_for
 from abtest.collect.schedule import seed_of
 from abtest.diagnosis.bench import Bench
-from abtest.diagnosis.bundle import Bundle, Exchange, Sample
+from abtest.diagnosis.bundle import Bundle, Exchange, Sample, SetUp, check_destination
 from abtest.diagnosis.decisions import control_size
 from abtest.diagnosis.reproduction import Reproduction, describe
 from abtest.diagnosis.search import Search
@@ -32,8 +32,7 @@ def reproduce(
     progress: Progress,
 ) -> Reproduction:
     """`budget` is the most requests and the most launches."""
-    if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} is not an empty folder")
+    check_destination(out)
     target = choose(read_tally(run), trial)
     pin = run.lock.arms[target.arm]
     if try_flags and pin.endpoint:
@@ -60,18 +59,15 @@ def _flag_changes(pin: ArmPin) -> list[tuple[str, object]]:
 
 def _bundle(search: Search, bench: Bench) -> Bundle:
     found, lock = search.found, bench.resolved.lock
-    pin, observed = lock.arms[bench.arm], search.server.observed
+    observed = search.server.observed
     lead_in = search.requests_to_fail if found.lasting or found.after_requests else 0
     seen = [shot.request for shot in search.failing]
     more = max(control_size(max(found.under_load.rate, 0.01)), 4 * search.least.load.concurrency) - len(seen)
     requests = [*search.new_requests(search.least, lead_in), *seen, *search.new_requests(search.least, max(more, 0))]
-    on_cpu = bool(observed and observed.hardware and not observed.hardware.gpus)
     return Bundle(
         answer=found.answer,
         evidence=[("Traffic", "Failed"), *((attempt.traffic, str(attempt.counts)) for attempt in found.attempts)],
-        pin=pin,
-        packages=lock.environments.get(pin.runtime.environment_on(on_cpu), {}),
-        server=search.server,
+        set_up=SetUp.of(lock, search.server, "".join(bench.log)),
         load=search.least.load,
         exchanges=[_exchange(bench, request, bool(observed and observed.sends_seeds)) for request in requests],
         lead_in=lead_in,
@@ -81,7 +77,6 @@ def _bundle(search: Search, bench: Bench) -> Bundle:
             for shot in search.failing
             if shot.trial.completion and not shot.judgment.valid
         ],
-        log="".join(bench.log),
     )
 
 

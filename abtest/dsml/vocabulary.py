@@ -11,7 +11,7 @@ from tokenizers import CompiledTokenizer, Tokenizer
 from abtest.dsml.prompt import pack
 from abtest.errors import InputError
 
-_END_TOKENS = ("<｜end▁of▁sentence｜>", "<|im_end|>")
+END_TOKENS = ("<｜end▁of▁sentence｜>", "<|im_end|>")
 
 
 class Vocabulary:
@@ -33,7 +33,7 @@ class Vocabulary:
         return pack(self._plain.encode(text, add_special_tokens=False, padding=None, truncation=None).ids)
 
     def completion_text(self, ids: Sequence[int], stopped: bool, eos_ids: Sequence[int]) -> str:
-        ends = {*eos_ids, *(self.added.get(token) for token in _END_TOKENS)}
+        ends = {*eos_ids, *(self.added.get(token) for token in END_TOKENS)}
         return self.decode(ids[:-1] if stopped and ids[-1] in ends else ids)
 
     def differ_only_in_control_tokens(self, one: str, other: str) -> bool:

@@ -62,17 +62,19 @@ class Delivery(msgspec.Struct, omit_defaults=True, kw_only=True):
     ran_out_of_time: bool = False
 
 
-class Server(msgspec.Struct, omit_defaults=True, kw_only=True):
+class Server(msgspec.Struct, kw_only=True):
     """One start of one server, or one connection to an endpoint. Written again whenever it changes."""
 
     id: int
     arm: str
-    launch: int
-    replica: int
-    loads: list[str]
-    status: Literal["starting", "serving", "finished", "load_failed", "died", "lost", "refused", "interrupted"]
+    launch: int = 0
+    replica: int = 0
+    loads: list[str] = []
+    status: Literal["starting", "serving", "finished", "load_failed", "died", "lost", "refused", "interrupted"] = (
+        "starting"
+    )
     """`died` is the server's own failure, and `lost` that of the actor or node under it."""
-    started: float
+    started: float = 0
     ready: float | None = None
     ended: float | None = None
     nodes: list[str] = []

@@ -18,7 +18,7 @@ def render_summary(summary: Summary) -> str:
             _delivery(summary) if summary.results else "",
             "\n".join(_load_effects(summary.loads)),
             _by_axis(summary),
-            "\n".join(line for result in summary.results for line in _episodes(result)),
+            "\n".join(line for result in summary.results for line in _breakdowns(result)),
             "\n".join(line for found in summary.comparisons for line in _flips(found)),
             "\n".join(line for result in summary.results for line in _servers(result)),
             *(
@@ -123,7 +123,10 @@ def _by_axis(summary: Summary) -> str:
     return table(rows) if len(rows) > 1 else ""
 
 
-def _episodes(result: Result) -> Iterator[str]:
+def _breakdowns(result: Result) -> Iterator[str]:
+    if result.boundaries:
+        wrong = ", ".join(f"{name} {count}" for name, count in result.boundaries.items())
+        yield f"{result.arm} at load {result.load}, first wrong boundary: {wrong}"
     if result.episodes:
         courses = ", ".join(f"{count} {course.replace('_', ' ')}" for course, count in result.episodes.items())
         yield f"{result.arm} at load {result.load}, episodes: {courses}"

@@ -106,6 +106,18 @@ class ChatReply:
         self._usage: Usage | None = None
         self._unfinished_line: list[bytes] = []
 
+    @classmethod
+    def of(cls, body: bytes, *, streamed: bool) -> "ChatReply":
+        reply = cls()
+        (reply.feed if streamed else reply.add)(body)
+        return reply
+
+    @property
+    def prompt_ids(self) -> list[int] | None:
+        with unreadable_as_bad_reply():
+            ids: list[int] | None = msgspec.json.decode(self._prompt_ids, type=list[TokenId] | None)
+        return ids
+
     def feed(self, chunk: bytes) -> None:
         """Server-sent events, cut anywhere. Engines put each event on one line."""
         self._unfinished_line.append(chunk)

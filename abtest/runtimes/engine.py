@@ -58,6 +58,7 @@ class Engine(ABC):
     name: ClassVar[str]
     default_version: ClassVar[str]
     oldest_version: ClassVar[str]
+    oldest_parser_version: ClassVar[str]
     cpu_version: ClassVar[str]
     owned_flags: ClassVar[frozenset[str]]
     """They decide what is served and to whom, so only abtest sets them."""

@@ -38,7 +38,7 @@ class _Loads(msgspec.Struct):
 class Sglang(Engine):
     name = "sglang"
     default_version = "1.0.1"
-    oldest_version = "0.5.22"
+    oldest_version = oldest_parser_version = "0.5.22"
     cpu_version = "1.0.1"
     owned_flags = frozenset(
         {"host", "port", "api-key", "admin-api-key", "ssl-keyfile", "ssl-certfile", "config", "grpc-mode"}

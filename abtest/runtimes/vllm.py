@@ -31,6 +31,7 @@ class Vllm(Engine):
     name = "vllm"
     default_version = plugin.VLLM_VERSION
     oldest_version = "0.20.0"
+    oldest_parser_version = "0.24.0"
     cpu_version = plugin.VLLM_VERSION
     owned_flags = frozenset(
         {"host", "port", "uds", "root-path", "api-key", "hf-token", "ssl-keyfile", "ssl-certfile", "config"}

@@ -38,6 +38,8 @@ class Completion(msgspec.Struct, omit_defaults=True, gc=False):
     """What the server's parser made of it, on the chat route."""
     first_token: float | None = None
     """Seconds until it came, in a stream."""
+    render_faults: tuple[str, ...] = ()
+    """What that other prompt had lost or moved."""
     begun: str = ""
     """What a forced call put in the model's mouth, ahead of `text`."""
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from abtest.dsml.conversation import Message, PastCall
 from abtest.dsml.delivered import judge_message
-from abtest.dsml.findings import Finding, Judgment, is_grounded
+from abtest.dsml.findings import Call, Finding, Judgment, is_grounded
 from abtest.dsml.tools import Toolbox
 from abtest.spec.mitigations import Mitigations
 from abtest.workloads import defences
@@ -19,7 +19,7 @@ Course = Literal["ended", "resumed", "repeated", "gave_up", "poisoned", "broke"]
 COURSES: tuple[Course, ...] = ("ended", "resumed", "repeated", "gave_up", "broke", "poisoned")
 """From least to most telling. An episode takes the last that applies to any of its later turns."""
 
-_UNSCRIPTED = Step("Done.")
+UNSCRIPTED = Step("Done.")
 
 
 def goes_on(case: Case, mitigations: Mitigations) -> bool:
@@ -36,6 +36,8 @@ class Episode:
         self.repaired: Finding | None = None
         """The first that was left after repairs and retries."""
         self.course: Course = "ended"
+        self.calls: list[Call] | None = None
+        """Of the latest reply, after repairs."""
         self.has_ended = False
         self._tools, self._mitigations = tools, mitigations
         self._steps = iter(case.steps)
@@ -50,6 +52,7 @@ class Episode:
             if self._turn:
                 self.course = max(self.course, self._course_of(judgment, said), key=COURSES.index)
         judgment = self._aliased(judgment)
+        self.calls = judgment.calls
         # Only what a gateway could see for itself: it does not know what was expected.
         unusable = not is_grounded(judgment.finding)
         self._has_erred |= unusable and not self._mitigations.strip_history
@@ -70,7 +73,7 @@ class Episode:
             self._reply(said, judgment, defences.rejection())
             self.case = replace(self.case, expect=replace(self.case.expect, call=self.case.expect.call is not False))
         else:
-            step, self._last_calls = next(self._steps, _UNSCRIPTED), judgment.calls
+            step, self._last_calls = next(self._steps, UNSCRIPTED), judgment.calls
             self._reply(said, judgment, step.result)
             self.case = replace(self.case, expect=step.expect)
         return True

@@ -63,6 +63,13 @@ def _called(response: _Response | None) -> bool | None:
     """None if the reply is missing, failed or was cut off."""
     if response is None or response.status != 200 or response.content is None:
         return None
+    with contextlib.suppress(ValueError):
+        return reply_called(response.content.decoded())
+    return None
+
+
+def reply_called(text: str) -> bool | None:
+    """For a chat or Responses reply, whole or streamed."""
     fields: list[tuple[str, Any]] = []
 
     def note(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -70,7 +77,6 @@ def _called(response: _Response | None) -> bool | None:
         return dict(pairs)
 
     with contextlib.suppress(ValueError, RecursionError):
-        text = response.content.decoded()
         for event in re.findall(r"^data: ?(\{.*)", text, re.MULTILINE) or [text]:
             json.loads(event, object_pairs_hook=note)
     said = "".join(value for key, value in fields if key in ("content", "text", "delta") and isinstance(value, str))

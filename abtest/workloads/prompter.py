@@ -45,28 +45,17 @@ class Prompter:
     """Or else the server renders, and our prompt is only what we expect of it."""
 
     def pose(self, case: Case) -> Question:
-        mitigations, writer = self.mitigations, Writer(dialect_of(self.encoding.name))
+        writer = Writer(dialect_of(self.encoding.name))
         thinking = self.encoding.thinking if case.thinking is None else case.thinking
-        messages, footer = case.messages, ("", "")
-        if mitigations.strip_history:
-            messages = defences.without_invalid_calls(messages, toolbox(case.tools))
-        if mitigations.manifest and case.tools:
-            messages = defences.with_manifest(messages, case.tools)
-        if mitigations.footer and case.tools:
-            footer = defences.footer(case.tools, writer if mitigations.footer == "example" else None)
-            if self.encoder_code or not self.sends_ids:
-                messages, footer = _with_system_text(messages, "".join(footer)), ("", "")
-        forced = self._forced(case)
-        begun = ""
+        messages, footer = _defended(case, self.mitigations, writer)
+        if self.encoder_code or not self.sends_ids:
+            messages, footer = _with_system_text(messages, "".join(footer)), ("", "")
+        forced, begun = _forced(case, self.mitigations), ""
         if forced and self.sends_ids:
             begun = END_OF_REASONING * thinking + writer.opening(forced if isinstance(forced, str) else None)
         pieces = self._render(case, messages, thinking, footer)
-        grammar = writer.grammar(case.tools, thinking, begun) if mitigations.constrain and case.tools else None
+        grammar = writer.grammar(case.tools, thinking, begun) if self.mitigations.constrain and case.tools else None
         return Question(case, messages, thinking, tokenize([*pieces, begun], self.vocabulary), forced, begun, grammar)
-
-    def _forced(self, case: Case) -> bool | str:
-        wanted, names = self.mitigations.force_tool, [tool.name for tool in case.tools]
-        return wanted if wanted and names and wanted in (True, *names) and user_spoke_last(case.messages) else False
 
     def _render(self, case: Case, messages: list[Message], thinking: bool, footer: tuple[str, str]) -> Pieces:
         encoding = self.encoding
@@ -84,8 +73,43 @@ class Prompter:
         )
 
 
+def for_a_server(case: Case, mitigations: Mitigations) -> Question:
+    """With no prompt: for a gateway, which has no tokenizer and leaves thinking to the request."""
+    writer = Writer("v4")
+    messages, footer = _defended(case, mitigations, writer)
+    grammar = writer.grammar(case.tools, False, "") if mitigations.constrain and case.tools else None
+    return Question(
+        case,
+        _with_system_text(messages, "".join(footer)),
+        False,
+        Prompt.of([]),
+        _forced(case, mitigations),
+        "",
+        grammar,
+    )
+
+
+def _defended(case: Case, mitigations: Mitigations, writer: Writer) -> tuple[list[Message], tuple[str, str]]:
+    """The messages, and the footer."""
+    messages, footer = case.messages, ("", "")
+    if mitigations.strip_history:
+        messages = defences.without_invalid_calls(messages, toolbox(case.tools))
+    if mitigations.manifest and case.tools:
+        messages = defences.with_manifest(messages, case.tools)
+    if mitigations.footer and case.tools:
+        footer = defences.footer(case.tools, writer if mitigations.footer == "example" else None)
+    return messages, footer
+
+
+def _forced(case: Case, mitigations: Mitigations) -> bool | str:
+    wanted, names = mitigations.force_tool, [tool.name for tool in case.tools]
+    return wanted if wanted and names and wanted in (True, *names) and user_spoke_last(case.messages) else False
+
+
 def _with_system_text(messages: list[Message], text: str) -> list[Message]:
     """Where someone else renders, nothing can be placed after the tools. This is just before them."""
+    if not text:
+        return messages
     if messages[0].role == "system":
         return [replace(messages[0], content=f"{messages[0].content}\n{text.rstrip()}"), *messages[1:]]
     return [Message("system", text.strip()), *messages]

@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -30,19 +31,50 @@ class _Labels(msgspec.Struct):
     axes: dict[str, str | int] = {}
 
 
+_ENVELOPE = {"body", "custom_id", "method", "url", "called", "recorded"}
 _READ = {*_Labels.__struct_fields__, "messages", "tools", "functions"}
+
+
+class Request(NamedTuple):
+    place: str
+    case: Case
+    body: dict[str, Any]
+    """As a chat request, without the labels."""
+    recorded: Any
+    """What the proxy saw of its reply."""
 
 
 def read_requests(path: Path) -> Iterator[tuple[str, Case]]:
     """Each case, with its place in the file."""
-    shared: dict[bytes, list[Tool]] = {}
+    return ((request.place, request.case) for request in read_whole_requests(path))
+
+
+def read_whole_requests(path: Path) -> Iterator[Request]:
     for number, (place, request, called) in enumerate(_requests(path), 1):
         try:
-            yield place, _case(request, f"{path.stem}-{number}", called, shared)
+            yield read_request(request, f"{path.stem}-{number}", called)._replace(place=place)
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
-        except (UnicodeEncodeError, RecursionError):
-            raise InputError(f"{place}: the request is nested too deeply, or holds half of a surrogate pair") from None
+
+
+def read_request(request: Any, default_id: str, called: bool | None = None) -> Request:
+    if not isinstance(request, dict):
+        raise InputError("a request should be a JSON object")
+    recorded = None
+    if isinstance(request.get("body"), dict):  # a line of a batch, or of a recording
+        called, recorded = request.get("called"), request.get("recorded")
+        request = (
+            request["body"]
+            | {"id": request.get("custom_id")}
+            | {k: v for k, v in request.items() if k not in _ENVELOPE}
+        )
+    if "messages" not in request and "input" in request:
+        request = as_chat(request)
+    try:
+        case = _case(request, default_id, called)
+    except (UnicodeEncodeError, RecursionError):
+        raise InputError("the request is nested too deeply, or holds half of a surrogate pair") from None
+    return Request("", case, {k: v for k, v in request.items() if k not in _Labels.__struct_fields__}, recorded)
 
 
 def _requests(path: Path) -> Iterator[tuple[str, Any, bool | None]]:
@@ -56,14 +88,7 @@ def _requests(path: Path) -> Iterator[tuple[str, Any, bool | None]]:
             raise InputError(f"{path}: {error}") from None
 
 
-def _case(request: Any, default_id: str, called: bool | None, shared: dict[bytes, list[Tool]]) -> Case:
-    if not isinstance(request, dict):
-        raise InputError("a request should be a JSON object")
-    if isinstance(request.get("body"), dict):  # a line of a batch
-        outside = {key: value for key, value in request.items() if key not in ("body", "custom_id", "method", "url")}
-        request = request["body"] | {"id": request.get("custom_id")} | outside
-    if "messages" not in request and "input" in request:
-        request = as_chat(request)
+def _case(request: dict[str, Any], default_id: str, called: bool | None) -> Case:
     labels, messages = _labels(request), read_messages(request)
     if not messages or messages[-1].role == "assistant":
         raise InputError("the conversation should end with a user message or a tool result, for the model to answer")
@@ -71,11 +96,7 @@ def _case(request: Any, default_id: str, called: bool | None, shared: dict[bytes
     # Agents send the same system prompt and tools with every request. One copy of each is kept.
     messages = [replace(message, content=sys.intern(message.content)) for message in messages]
     listed = request.get("tools") or request.get("functions") or _tools_on_messages(request["messages"])
-    key = msgspec.json.encode(listed)
-    if key not in shared:
-        shared[key] = read_tools(listed)
-        toolbox(shared[key])
-    tools = shared[key]
+    tools = _shared_tools(msgspec.json.encode(listed))
     expect, rule = _expectation(labels, called, messages, tools)
     return Case(
         default_id if labels.id is None else str(labels.id),
@@ -88,6 +109,13 @@ def _case(request: Any, default_id: str, called: bool | None, shared: dict[bytes
         turns=len(labels.steps) + 1,
         steps=tuple(Step(step.result, _checked(step.expect.settled(), tools)) for step in labels.steps),
     )
+
+
+@lru_cache(maxsize=1024)
+def _shared_tools(listed: bytes) -> list[Tool]:
+    tools = read_tools(msgspec.json.decode(listed))
+    toolbox(tools)
+    return tools
 
 
 def _labels(request: dict[str, Any]) -> _Labels:

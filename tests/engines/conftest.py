@@ -43,7 +43,7 @@ def write_v4_stand_in(folder):
     """The small model, with its reserved tokens renamed to DeepSeek's, so that the engines' V4 chat paths run."""
     shutil.copytree(locate(MODEL, Path.cwd()).folder(), folder)
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    names = [*CONTROL_TOKENS, "<｜System｜>", "<｜deepseek_image｜>"]
+    names = CONTROL_TOKENS
     for token, name in zip(tokenizer["added_tokens"][1:], names, strict=False):
         tokenizer["model"]["vocab"][name] = tokenizer["model"]["vocab"].pop(token["content"])
         token |= {"content": name, "special": token["id"] <= 2}

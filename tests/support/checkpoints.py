@@ -7,10 +7,8 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 
-CONTROL_TOKENS = [
-    *("<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>", "<｜User｜>", "<｜Assistant｜>"),
-    *("<think>", "</think>", "｜DSML｜", "<｜latest_reminder｜>"),
-]
+from abtest.dsml.stand_in import CONTROL_TOKENS, tokenizer_json
+
 CONFIG = {
     "architectures": ["LlamaForCausalLM"],
     "hidden_size": 64,
@@ -19,21 +17,6 @@ CONFIG = {
     "rope_theta": 10_000,
     "eos_token_id": 257,
 }
-
-
-def tokenizer_json(control_tokens=CONTROL_TOKENS):
-    visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    hidden = [byte for byte in range(256) if byte not in visible]
-    alphabet = {chr(byte): byte for byte in visible} | {chr(256 + n): byte for n, byte in enumerate(hidden)}
-    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
-    options = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
-    return {
-        "version": "1.0",
-        "added_tokens": [{"id": 256 + n, "content": token, **options} for n, token in enumerate(control_tokens)],
-        "pre_tokenizer": byte_level,
-        "decoder": byte_level,
-        "model": {"type": "BPE", "vocab": alphabet, "merges": []},
-    }
 
 
 def token_ids(text):

@@ -1,27 +1,20 @@
-"""The steps of each command, in order. Heavy imports wait until a command needs them."""
+"""The commands that plan, run and report an experiment."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from abtest.errors import InputError
-from abtest.progress import Progress
+from abtest.files import StrPath
+from abtest.progress import SILENT, Progress
 
 if TYPE_CHECKING:
     from abtest.analysis.plan import Plan
     from abtest.analysis.summary import Summary
     from abtest.cluster.jobs import Job
-    from abtest.diagnosis.reproduction import Reproduction
-    from abtest.dsml.findings import Judgment
     from abtest.locking.resolve import Resolved
     from abtest.spec.file import ExperimentFile
-
-StrPath = str | PathLike[str]
-
-_SILENT = Progress()
 
 
 def run(
@@ -29,7 +22,7 @@ def run(
     *,
     out: StrPath | None = None,
     address: str | None = None,
-    progress: Progress = _SILENT,
+    progress: Progress = SILENT,
     wait_for_mlflow: float = 0,
 ) -> Summary:
     """Lock, launch, collect, judge, compare and publish.
@@ -64,7 +57,7 @@ def submit(
     out: str | None = None,
     gate: bool = False,
     cluster_tracking_uri: str | None = None,
-    progress: Progress = _SILENT,
+    progress: Progress = SILENT,
 ) -> Job:
     """Check the experiment, and start it as a Ray job that outlives this process.
 
@@ -95,7 +88,7 @@ def submit(
         return jobs.submit(file, remote.tracking, cluster_tracking_uri or tracking_uri(), gate)
 
 
-def report(run: StrPath, *, progress: Progress = _SILENT) -> Summary:
+def report(run: StrPath, *, progress: Progress = SILENT) -> Summary:
     """Judge and compare again from a run's records, and publish. `run` is a folder or an MLflow id."""
     from abtest.analysis.summarize import summarize
     from abtest.cluster.ledger import read_tally
@@ -113,29 +106,7 @@ def report(run: StrPath, *, progress: Progress = _SILENT) -> Summary:
     return summary
 
 
-def reproduce(
-    run: StrPath,
-    trial: str | None = None,
-    *,
-    out: StrPath | None = None,
-    address: str | None = None,
-    budget: int = 4000,
-    launches: int = 10,
-    flags: bool = False,
-    progress: Progress = _SILENT,
-) -> Reproduction:
-    """Replay a failure, shrink it to the least that still fails, and write a bundle for a bug report.
-
-    `budget` is the most requests to send. `flags` also finds the flags that matter, at one launch each.
-    """
-    from abtest.diagnosis.reproduce import reproduce
-    from abtest.reporting.retrieve import find_run
-
-    folder = None if out is None else Path(out)
-    return reproduce(find_run(Path(run)), trial, folder, address, (budget, launches), flags, progress)
-
-
-def lock(experiment: StrPath, *, progress: Progress = _SILENT) -> Path:
+def lock(experiment: StrPath, *, progress: Progress = SILENT) -> Path:
     """Pin the experiment afresh, and write the lock beside it."""
     from abtest.locking.confounds import refuse_confounds
     from abtest.locking.resolve import complete, resolve
@@ -148,20 +119,13 @@ def lock(experiment: StrPath, *, progress: Progress = _SILENT) -> Path:
     return file.lock_path
 
 
-def plan(experiment: StrPath, *, progress: Progress = _SILENT) -> Plan:
+def plan(experiment: StrPath, *, progress: Progress = SILENT) -> Plan:
     """What differs between arms, what they need and what can be detected. It downloads no weights."""
     from abtest.analysis.plan import make_plan
     from abtest.locking.pinned import checked
     from abtest.spec.file import ExperimentFile
 
     return make_plan(checked(ExperimentFile(Path(experiment)), progress))
-
-
-def judge(completions: StrPath) -> Iterator[tuple[str | int | None, Judgment]]:
-    """Judge a file of completions captured elsewhere: each one's id and judgment."""
-    from abtest.workloads.captured import judge_captured
-
-    return ((captured.id, judgment) for captured, judgment in judge_captured(Path(completions)))
 
 
 def init(target: StrPath = ".") -> Path:
@@ -174,7 +138,7 @@ def init(target: StrPath = ".") -> Path:
             raise InputError(f"{path} already exists\n  Give init another folder.")
     experiment.parent.mkdir(parents=True, exist_ok=True)
     for path, name in files.items():
-        path.write_bytes((Path(__file__).parent / "spec" / "starter" / name).read_bytes())
+        path.write_bytes((Path(__file__).parents[1] / "spec" / "starter" / name).read_bytes())
     return experiment
 
 

@@ -1,43 +1,16 @@
-"""The commands. Each is one call into the API."""
+"""The commands that plan, run and report an experiment."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from abtest import api
+from abtest.cli.app import Address, AsJson, Experiment, Gate, Run, app
 from abtest.cli.display import display
 from abtest.cli.outcome import apply_gate, conclude, print_json, print_summary
 from abtest.errors import InputError
 from abtest.text import json_line, printable
-from abtest.version import __version__
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-Experiment = Annotated[Path, typer.Argument(metavar="EXP.yaml", help="The experiment file.")]
-Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder or MLflow id.")]
-Address = Annotated[str | None, typer.Option(help="A Ray cluster that this machine is part of.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Gate = Annotated[
-    bool,
-    typer.Option("--gate", help="Exit with 3 unless every arm is shown to be within the margin, or better."),
-]
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"abtest {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def abtest(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """Find out whether quantization, runtime, prompt or load breaks DeepSeek-V4 tool calls."""
 
 
 @app.command()
@@ -124,48 +97,3 @@ def report(run: Run, gate: Gate = False, json: AsJson = False) -> None:
         summary = api.report(run, progress=progress)
     print_summary(summary, json)
     apply_gate(summary, gate)
-
-
-@app.command()
-def reproduce(
-    run: Run,
-    trial: Annotated[str | None, typer.Argument(help="ARM/LOAD/INDEX. By default, the worst arm and load.")] = None,
-    out: Annotated[
-        Path | None, typer.Option(help="Where to write the bundle. By default, in the run's folder.")
-    ] = None,
-    address: Address = None,
-    budget: Annotated[int, typer.Option(min=200, help="The most requests to send.")] = 4000,
-    launches: Annotated[int, typer.Option(min=1, help="The most servers to start.")] = 10,
-    flags: Annotated[bool, typer.Option("--flags", help="Also find the flags that matter.")] = False,
-    json: AsJson = False,
-) -> None:
-    """Replay a failure, shrink it, and write a bundle for a bug report."""
-    with display() as progress:
-        found = api.reproduce(
-            run, trial, out=out, address=address, budget=budget, launches=launches, flags=flags, progress=progress
-        )
-    if json:
-        print_json(found)
-    else:
-        bundle = f"\nBundle: {found.bundle}. It contains your prompts." * bool(found.bundle)
-        print(printable(f"{found.answer}\n\nIt took {found.requests:,} requests on {found.launches} servers.{bundle}"))
-
-
-@app.command()
-def judge(
-    file: Annotated[Path, typer.Argument(help="JSONL with raw and tools on each line.")], json: AsJson = False
-) -> None:
-    """Judge completions captured elsewhere."""
-    counts: Counter[str] = Counter()
-    for id, judgment in api.judge(file):
-        counts[judgment.finding or "valid"] += 1
-        if json:
-            line = {"id": id, "valid": judgment.valid, "finding": judgment.finding}
-            print(json_line(line | {"calls": judgment.calls, "findings": judgment.faults}))
-        elif not judgment.valid:
-            faults = (f"{f.finding} at {f.offset}" + (f" ({f.detail})" if f.detail else "") for f in judgment.faults)
-            print(printable(f"{id}: {', '.join(faults)}"))
-    if not json:
-        valid = counts.pop("valid", 0)
-        findings = "".join(f"\n  {finding} {count}" for finding, count in counts.most_common())
-        print(f"{valid} of {valid + counts.total()} valid{findings}")

@@ -1,0 +1,63 @@
+"""The mitigations, applied to an agent's live request. They are the functions that experiments use."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+
+from abtest.dsml.conversation import Message, PastCall
+from abtest.dsml.delivered import judge_message
+from abtest.dsml.prompt import Prompt
+from abtest.dsml.tools import toolbox
+from abtest.runtimes.chat import ChatReply, conversation_fields
+from abtest.runtimes.wire import Completion
+from abtest.spec.mitigations import Mitigations
+from abtest.workloads.case import Case
+from abtest.workloads.episode import Episode
+from abtest.workloads.prompter import for_a_server
+
+
+def defended(body: dict[str, Any], case: Case, mitigations: Mitigations) -> dict[str, Any]:
+    """Whatever the mitigations do not change stays as the client wrote it."""
+    question = for_a_server(case, mitigations)
+    fields = conversation_fields(question, None)
+    changed = ["messages"] * (question.messages != case.messages) + ["tools"] * bool(question.grammar)
+    changed += ["tool_choice"] * (bool(question.forced) and body.get("tool_choice", "auto") == "auto")
+    return body | {key: fields[key] for key in changed}
+
+
+async def repaired(
+    body: dict[str, Any], case: Case, mitigations: Mitigations, post: Callable[[dict[str, Any]], Awaitable[bytes]]
+) -> tuple[ChatReply, Completion, bytes]:
+    """The first attempt, what the client gets, and that as the body that it asked for.
+
+    A call can be repaired only once it is whole, so this does not stream as it comes.
+    """
+    tools = toolbox(case.tools)
+    episode, replies = Episode(case, tools, mitigations), []
+    request = {key: value for key, value in body.items() if not key.startswith("stream")}
+    while True:
+        data = await post(defended(request, episode.case, mitigations))
+        replies.append(ChatReply.of(data, streamed=False))
+        completion = replies[-1].completion(Prompt.of([]))
+        message = completion.message or Message("assistant")
+        judgment = judge_message(message, tools, case.expect, truncated=completion.finish_reason == "length")
+        if not episode.advance(judgment, message):
+            break
+        request["messages"] = [past.as_openai() for past in episode.case.messages]
+    if episode.calls and episode.calls != judgment.calls:
+        calls = tuple(PastCall.of(old.id, new) for old, new in zip(message.calls, episode.calls, strict=True))
+        completion.message = message = msgspec.structs.replace(message, calls=calls)
+    return replies[0], completion, _as_asked(msgspec.json.decode(data), message, stream=bool(body.get("stream")))
+
+
+def _as_asked(reply: dict[str, Any], message: Message, *, stream: bool) -> bytes:
+    choice = reply["choices"][0]
+    if message.calls:
+        choice["message"]["tool_calls"] = [
+            {"index": n, **call} for n, call in enumerate(message.as_openai()["tool_calls"])
+        ]
+    if not stream:
+        return msgspec.json.encode(reply)
+    choice["delta"] = choice.pop("message")
+    return b"data: %b\n\ndata: [DONE]\n\n" % msgspec.json.encode(reply | {"object": "chat.completion.chunk"})

@@ -1,0 +1,67 @@
+"""One reply, checked at each boundary that it crossed."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from abtest.dsml.conversation import Message
+from abtest.dsml.delivered import judge_message
+from abtest.dsml.findings import Judgment
+from abtest.dsml.judge import judge
+from abtest.dsml.markup import END_OF_REASONING
+from abtest.dsml.parsing import handling
+from abtest.dsml.rendering import render_faults
+from abtest.dsml.scan import MARKER
+from abtest.dsml.tools import toolbox
+from abtest.runtimes.wire import Completion
+from abtest.workloads.case import Case
+
+Boundary = Literal["render", "generate", "parse", "stream", "client"]
+
+
+@dataclass(frozen=True)
+class Turn:
+    case: Case
+    completion: Completion
+    prompt: str | None
+    """As the server rendered it."""
+    judgment: Judgment
+    boundary: Boundary | None
+    """The first that is wrong."""
+    problem: str = ""
+
+
+def thinks(prompt: str | None, completion: Completion) -> bool:
+    if prompt:
+        return prompt.rfind("<think>") > prompt.rfind(END_OF_REASONING)
+    return END_OF_REASONING in (completion.text or "") or bool(completion.message and completion.message.reasoning)
+
+
+def checked(case: Case, completion: Completion, prompt: str | None, *, streamed: bool, forced: bool = False) -> Turn:
+    tools, truncated = toolbox(case.tools), completion.finish_reason == "length"
+    message = completion.message or Message("assistant")
+    judged = delivered = judge_message(message, tools, case.expect, truncated=truncated)
+    raw = completion.text
+    if raw is not None and forced:
+        # To force a call, a server may begin it in the prompt, or have the model write plain JSON.
+        raw = (prompt or "").rpartition("think>")[2] + raw
+        raw = raw if MARKER.search(raw) or not delivered.valid else None
+    if raw is not None:
+        judged = judge(raw, tools, case.expect, thinking=thinks(prompt, completion), truncated=truncated)
+
+    def wrong_at(boundary: Boundary | None, problem: str = "") -> Turn:
+        return Turn(case, completion, prompt, judged, boundary, problem)
+
+    how = "faithful" if raw is None else handling(raw, judged, message, delivered)
+    if prompt is not None and (faults := render_faults(prompt, case.messages, case.tools)):
+        return wrong_at("render", "; ".join(faults[:5]))
+    if judged.finding:
+        detail = f" ({judged.faults[0].detail})" * bool(judged.faults[0].detail)
+        then = {"faithful": "", "repaired": ", which the parser silently repaired"}.get(
+            how, f", which the parser then {how}"
+        )
+        return wrong_at("generate", f"{judged.finding}{detail}{then}")
+    if how != "faithful":
+        return wrong_at("stream" if streamed else "parse", f"valid output was {how}")
+    if not message.calls and not message.content.strip():
+        return wrong_at("generate", "an empty reply")
+    return wrong_at(None)

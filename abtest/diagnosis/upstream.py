@@ -1,0 +1,33 @@
+"""The server behind the proxy, as one client's request reaches it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from abtest.collect.client import HttpError, url_of
+from abtest.secrets import is_secret
+
+
+@dataclass(frozen=True)
+class Upstream:
+    session: aiohttp.ClientSession
+    api: str
+    headers: list[tuple[str, str]]
+    """The client's own, with its credentials. They are passed on and never stored."""
+
+    @property
+    def credentials(self) -> list[str]:
+        return [word for name, value in self.headers if is_secret(name, value) for word in value.split()[-1:]]
+
+    def open(self, method: str, path: str, body: bytes | None = None) -> Any:
+        url = url_of(self.api, path)
+        return self.session.request(method, url, headers=self.headers, data=body or None, allow_redirects=False)
+
+    async def post(self, path: str, body: dict[str, Any]) -> bytes:
+        async with self.open("POST", path, msgspec.json.encode(body)) as response:
+            reply: bytes = await response.read()
+        if response.status != 200:
+            raise HttpError(response.status, reply)
+        return reply
