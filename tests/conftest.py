@@ -73,8 +73,8 @@ def experiment(tmp_path, engine_python):
 def serve():
     servers = []
 
-    def start(*arguments, **options):
-        servers.append(ScriptedServer(*arguments, **options).start())
+    def start(*arguments, kind=ScriptedServer, **options):
+        servers.append(kind(*arguments, **options).start())
         return servers[-1]
 
     yield start

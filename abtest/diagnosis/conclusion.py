@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from abtest.analysis.rates import validity_interval
-from abtest.analysis.verdict import ERROR, VALID
+from abtest.analysis.verdict import VALID
 from abtest.diagnosis.matrix import Cell
 from abtest.diagnosis.turn import Boundary, Turn, thinks
 from abtest.dsml.findings import Finding
@@ -39,7 +39,7 @@ class Row(msgspec.Struct):
 class Diagnosis(msgspec.Struct, kw_only=True):
     answer: str
     boundary: Boundary | None
-    """None if all passed, or if the server shows too little to tell."""
+    """None if all passed, if requests only went unanswered, or if the server shows too little to tell."""
     passed: bool = False
     evidence: list[str] = []
     next_step: str | None = None
@@ -66,6 +66,10 @@ def conclude(cells: Sequence[Cell], client_faults: Sequence[str]) -> tuple[Diagn
         return _named(found, "client", client_faults[0], list(client_faults[1:])), None
     if not counts and refused:
         return _named(found, "render", f"the server refuses its own reply as history: {refused.errors[0]}", []), refused
+    if not counts and (failed := [cell for cell in cells if cell.errors]):
+        found.answer = f"No reply was wrong, but some requests got none ({failed[0]}): {failed[0].errors[0][:200]}"
+        found.next_step = "Read the server's log at those requests."
+        return found, failed[0]
     if not counts:
         return _passed(found, cells), None
     # An occasional slip of the model must not hide a parser that loses every call.
@@ -89,9 +93,7 @@ def _named(found: Diagnosis, boundary: Boundary, problem: str, evidence: list[st
 def _passed(found: Diagnosis, cells: Sequence[Cell]) -> Diagnosis:
     for concurrency in sorted({cell.concurrency for cell in cells}):
         free = [cell for cell in cells if cell.concurrency == concurrency and not cell.is_forced]
-        outcomes = np.array(
-            [o for cell in free for o in [VALID] * len(cell.turns) + [ERROR] * len(cell.errors)], np.int8
-        )
+        outcomes = np.full(sum(len(cell.turns) for cell in free), VALID, np.int8)
         label = "alone" if concurrency == 1 else f"at {concurrency} in flight"
         found.rate_at_most[label] = 1 - validity_interval(outcomes, concurrency, 0.05)[0]
     bounds = " and ".join(f"{rate:.1%} {label}" for label, rate in found.rate_at_most.items())

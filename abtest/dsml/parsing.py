@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from abtest.dsml.calls import json_value
 from abtest.dsml.conversation import Message
-from abtest.dsml.findings import Call, Judgment, is_grounded
+from abtest.dsml.findings import Call, Finding, Judgment, is_grounded
 from abtest.dsml.judge import same_json
 from abtest.dsml.markup import END_OF_REASONING
 from abtest.dsml.scan import MARKER
@@ -29,7 +29,10 @@ def handling(raw: str, judged: Judgment, message: Message, delivered: Judgment) 
         return "leaked"
     if judged.calls is None:
         if message.calls:
-            return "repaired" if delivered.calls is not None else "altered"
+            # In broken markup a parameter only seems to be missing, so that is no excuse for dropping it.
+            excused = {fault.finding for fault in judged.faults} - {Finding.MISSING_PARAMETER}
+            new = {fault.finding for fault in delivered.faults} - excused
+            return "altered" if new or delivered.calls is None else "repaired"
         return "lost" if MARKER.search(raw) else "faithful"
     got = delivered_calls(message)
     if len(got) < len(judged.calls) or (

@@ -12,6 +12,7 @@ _GPU_ONLY = (
     *("cuda-python", "flashinfer-python", "humming-kernels", "kernels", "numba", "nvidia-cutlass-dsl"),
     *("nvidia-mathdx", "nvshmem4py-cu13", "quack-kernels", "sgl-deep-ep", "sgl-deep-gemm", "sgl-fa3"),
     *("sgl-flash-mla", "sglang-kernel", "tilelang", "tml-renderers", "torch-memory-saver"),
+    *("cuda-tile", "flash-attn-4", "tokenspeed-mla"),
 )
 _UNUSED = ("datasets", "modelscope", "outlines", "py-spy", "timm", "torchaudio", "torchcodec")
 _CPU_FLAGS = {

@@ -21,8 +21,10 @@ def failing(rate, salt=0):
 class ScriptedServer:
     """`script` gets a request's body, and gives a completion's text, fields of its choice, or a whole response."""
 
-    def __init__(self, script=lambda body: GOOD, model="scripted", context=None, honours_seeds=True, api_key=None):
-        self.script, self.model, self.context = script, model, context
+    def __init__(
+        self, script=lambda body: GOOD, model="scripted", context=None, honours_seeds=True, api_key=None, owner=None
+    ):
+        self.script, self.model, self.context, self.owner = script, model, context, owner
         self.honours_seeds, self.api_key = honours_seeds, api_key
         self.bodies, self.in_flight_seen, self.in_flight = [], [], 0
         self.healthy = True
@@ -54,7 +56,7 @@ class ScriptedServer:
     async def _models(self, request):
         if (refusal := self._refusal(request)) is not None:
             return refusal
-        return web.json_response({"data": [{"id": self.model, "max_model_len": self.context}]})
+        return web.json_response({"data": [{"id": self.model, "max_model_len": self.context, "owned_by": self.owner}]})
 
     async def _completions(self, request):
         reply = await self.answer(request)

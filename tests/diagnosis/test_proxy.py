@@ -1,0 +1,87 @@
+import json
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+import abtest
+from tests.support.agents import with_openai, with_pydantic_ai
+from tests.support.completions import BAD, GOOD, request
+from tests.support.processes import wait_for
+from tests.support.proxying import proxying
+
+pytestmark = pytest.mark.slow
+ANSWER = "There is one file."
+
+
+def post(url, body, **headers):
+    headers["Content-Type"] = "application/json"
+    return urllib.request.urlopen(urllib.request.Request(f"{url}/chat/completions", json.dumps(body).encode(), headers))
+
+
+def test_real_clients_complete_two_turns_and_the_recording_is_a_workload(chat, endpoints):
+    server = chat()
+    with proxying(server.url) as url:
+        assert with_openai(url) == with_openai(url, stream=True) == ANSWER
+        assert with_pydantic_ai(url) == (ANSWER, ["ls"])
+    assert Path("proxy.log").read_text().count(": ok") == 6
+    assert abtest.diagnose("recording.jsonl").passed
+    settings = {"workload": {"requests": "recording.jsonl"}, "capture": "chat", "encoding": {"thinking": True}}
+    assert abtest.run(endpoints(server, vary=[], **settings)).results[0].valid == 40
+
+
+def with_call(message, **changes):
+    return message | {"tool_calls": [message["tool_calls"][0] | changes]}
+
+
+@pytest.mark.parametrize(
+    ("replay", "said"),
+    [
+        (lambda message: message | {"reasoning": None}, "reasoning of a turn with a tool call was dropped"),
+        (lambda message: with_call(message, id="call_0"), 'became "call_0"'),
+        (lambda message: with_call(message, function={"name": "exec_command", "arguments": "{}"}), "were changed"),
+    ],
+)
+def test_catches_a_client_that_changes_the_history(chat, replay, said):
+    with proxying(chat().url) as url:
+        with_openai(url, replay=replay)
+    found = abtest.diagnose("recording.jsonl")
+    assert found.boundary == "client"
+    assert said in found.answer
+    assert said in Path("proxy.log").read_text()
+
+
+def test_passes_credentials_on_and_stores_none(chat):
+    server = chat(api_key="sk-0123456789abcdef")
+    with proxying(server.url) as url:
+        assert with_openai(url, key=server.api_key) == ANSWER
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            post(url, request(), Authorization="Bearer sk-0123456789abcdeX")
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            post(url, request(), Host="example.com")
+    stored = Path("recording.jsonl").read_text() + Path("proxy.log").read_text()
+    assert "HTTP 401" in stored
+    assert "0123456789" not in stored
+
+
+def test_streams_as_it_comes_and_a_hang_up_cancels_upstream(chat):
+    server = chat()
+    server.pause = 600
+    with proxying(server.url) as url:
+        with post(url, request(stream=True)) as response:
+            assert b"exec_command" in response.readline()
+        wait_for(lambda: server.hung_up == 1, seconds=10)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("mitigations", "requests"), [("footer, retry: 2", 3), ("aliases", 2)])
+def test_applies_mitigations(chat, mitigations, requests, stream):
+    server = chat(lambda body: BAD if len(server.bodies) == 1 else "Done." if "a.txt" in str(body) else GOOD)
+    names = []
+    with proxying(server.url, "--mitigations", mitigations) as url:
+        answer = with_openai(url, stream=stream, replay=lambda m: names.append(m["tool_calls"][0]["function"]) or m)
+    assert (answer, len(server.bodies)) == ("Done.", requests)
+    assert (names[0]["name"], json.loads(names[0]["arguments"])) == ("exec_command", {"cmd": "ls"})
+    assert ("exec_command" in str(server.bodies[0]["messages"])) == ("footer" in mitigations)
+    assert abtest.diagnose("recording.jsonl").boundary == "generate"
