@@ -79,9 +79,10 @@ def conclude(cells: Sequence[Cell], client_faults: Sequence[str]) -> tuple[Diagn
     if sample.completion.text is None and boundary == "generate":
         found.answer = f"Calls go wrong ({sample.problem}). With no raw output, generate and parse look alike."
         found.next_step = "Use a server that returns token ids, and give --artifact if it has no /detokenize."
+        found.evidence = _assumptions(sample)
         return found, cell
     problem = f"{sample.problem}, in {counts[boundary]} of {len(turns)} replies{_condition(cells, boundary)}"
-    return _named(found, boundary, problem, _evidence(sample)), cell
+    return _named(found, boundary, problem, _evidence(sample) + _assumptions(sample)), cell
 
 
 def _named(found: Diagnosis, boundary: Boundary, problem: str, evidence: list[str]) -> Diagnosis:
@@ -99,7 +100,9 @@ def _passed(found: Diagnosis, cells: Sequence[Cell]) -> Diagnosis:
     bounds = " and ".join(f"{rate:.1%} {label}" for label, rate in found.rate_at_most.items())
     found.passed, found.answer = True, f"All boundaries passed. The failure rate is at most {bounds} (95%)."
     found.next_step = (
-        "Raise --repeats for a rarer fault, or put `abtest proxy` in front of the agent to check the client."
+        "For a rarer fault, record more turns or give --endpoint."
+        if all(cell.is_recorded for cell in cells)
+        else "Raise --repeats for a rarer fault, or put `abtest proxy` in front of the agent to check the client."
     )
     return found
 
@@ -157,6 +160,15 @@ def _evidence(turn: Turn) -> list[str]:
             else f'"{fault.detail}" is nowhere in the prompt: it comes from the model itself.'
         )
     return evidence
+
+
+def _assumptions(turn: Turn) -> list[str]:
+    """The faults that may be the request's own doing."""
+    if turn.boundary == "generate" and turn.judgment.finding == Finding.NO_CALL:
+        return ['A call was taken to be due. If an answer is right too, add "expects_call": false to the request.']
+    if turn.boundary == "generate" and turn.judgment.finding == Finding.TRUNCATED:
+        return ["The reply ran into max_tokens or the end of the context. Raise it before blaming the model."]
+    return []
 
 
 def _diff(turn: Turn) -> str:

@@ -15,7 +15,7 @@ from abtest.diagnosis.conclusion import Diagnosis, conclude, rows
 from abtest.diagnosis.history import Histories
 from abtest.diagnosis.link import Link
 from abtest.diagnosis.matrix import Cell, run_matrix
-from abtest.diagnosis.recorder import Recorded
+from abtest.diagnosis.recorder import Recorded, storable
 from abtest.diagnosis.turn import checked
 from abtest.errors import InputError
 from abtest.locking.lock import LoadPin
@@ -41,23 +41,19 @@ def read_subject(path: Path, case_id: str | None) -> Subject:
     named = [request for request in requests if case_id in (None, request.case.id)]
     if not named:
         raise InputError(f"{path}: it holds no request" + f' with the id "{case_id}"' * bool(case_id))
-    histories, cells, faults, wrong = (
-        Histories(),
-        {False: Cell({"stream": False}, 1), True: Cell({"stream": True}, 1)},
-        [],
-        [],
-    )
+    histories, faults, wrong = Histories(), [], []
+    cells = {streamed: Cell({"stream": streamed}, 1) for streamed in (False, True)}
     for request in requests:
         recorded, streamed = _recorded(request), bool(request.body.get("stream"))
         if recorded is None:
             continue
-        turn = recorded.completion and checked(request.case, recorded.completion, recorded.prompt, streamed=streamed)
+        turn = recorded.completion and checked(request.case, recorded.completion, recorded.prompt, request.body)
         resumed = "resumed" if turn and not turn.boundary else "did not resume properly"
         faults += [
             f"{request.case.id}: {fault}; the model then {resumed}" for fault in histories.faults(request.case.messages)
         ]
-        if (reply := recorded.returned or recorded.completion) and reply.message:
-            histories.remember(request.case.messages, reply.message)
+        if not recorded.error:
+            histories.remember(request.case.messages, recorded.delivered)
         cells[streamed].turns += [turn] if turn else []
         cells[streamed].errors += [recorded.error] if recorded.error else []
         wrong += [request] if turn and turn.boundary and request in named else []
@@ -105,7 +101,7 @@ async def diagnose(
 def bundle_of(found: Diagnosis, subject: Subject, cell: Cell | None, set_up: SetUp, repeats: int) -> Bundle:
     live = cell if cell and not cell.is_recorded else None
     case = live.turns[0].case if live and live.turns else subject.case
-    exchange = Exchange(case, "chat/completions", msgspec.json.encode(live.body if live else subject.body))
+    exchange = Exchange(case, "chat/completions", msgspec.json.encode(storable(live.body if live else subject.body)))
     concurrency = cell.concurrency if cell else 1
     return Bundle(
         answer="\n\n".join([found.answer, *found.evidence]),

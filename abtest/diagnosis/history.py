@@ -8,27 +8,33 @@ from abtest.dsml.conversation import Message
 from abtest.dsml.judge import same_json
 from abtest.environments.cache import digest
 
-_CONVERSATIONS_KEPT = 10_000
+_KEYS_KEPT = 20_000
 _REPLIES_KEPT = 16
 
 
 class Histories:
     def __init__(self) -> None:
         self._replies: OrderedDict[str, list[Message]] = OrderedDict()
+        """By call id, and by the conversation that they answered."""
 
-    def remember(self, messages: Sequence[Message], reply: Message) -> None:
-        key = _key(messages)
-        self._replies[key] = [*self._replies.pop(key, []), reply][-_REPLIES_KEPT:]
-        if len(self._replies) > _CONVERSATIONS_KEPT:
+    def remember(self, messages: Sequence[Message], reply: Message | None) -> None:
+        """None is a reply that was not read, against which any history is right."""
+        reply = reply or Message("assistant")
+        for key in (_key(messages), *(call.id for call in reply.calls[:1] if call.id)):
+            self._replies[key] = [*self._replies.pop(key, []), reply][-_REPLIES_KEPT:]
+        while len(self._replies) > _KEYS_KEPT:
             self._replies.popitem(last=False)
 
     def faults(self, messages: Sequence[Message]) -> list[str]:
         """Of the latest turn that this request replays. Nothing, if the server is not known to have said it."""
         for end in range(len(messages) - 1, 0, -1):
-            if messages[end - 1].role != "assistant" and (returned := self._replies.get(_key(messages[:end]))):
-                # The same request may have been answered several times.
-                return min((list(_differences(reply, messages[end:])) for reply in returned), key=len)
-            if messages[end].role == "assistant" and messages[end - 1].role != "assistant":
+            turn, begins = messages[end:], messages[end - 1].role != "assistant"
+            if begins and turn[0].role in ("assistant", "tool"):
+                keys = [_key(messages[:end]), *(call.id for message in turn for call in message.calls)]
+                if returned := [reply for key in keys for reply in self._replies.get(key, ())]:
+                    # The same request may have been answered several times.
+                    return min((list(_differences(reply, turn)) for reply in returned), key=len)
+            if begins and turn[0].role == "assistant":
                 break
         return []
 

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from abtest.diagnosis.link import Link
-from abtest.diagnosis.turn import Turn, checked
+from abtest.diagnosis.turn import Turn, checked, forces_a_call
 from abtest.dsml.conversation import Message
 from abtest.dsml.judge import Expectation
 from abtest.dsml.prompt import Prompt
@@ -32,14 +32,14 @@ class Cell:
 
     @property
     def is_forced(self) -> bool:
-        return self.body.get("tool_choice") == "required"
+        return forces_a_call(self.body)
 
     def __str__(self) -> str:
         parts = [
             "recorded" * self.is_recorded,
             "second turn" * self.is_second_turn,
             "streamed" if self.body["stream"] else "whole",
-            str(self.body.get("tool_choice", "")),
+            "named" if isinstance(choice := self.body.get("tool_choice", ""), dict) else str(choice),
             "" if self.is_recorded else "alone" if self.concurrency == 1 else f"{self.concurrency} in flight",
         ]
         return ", ".join(filter(None, parts))
@@ -49,7 +49,11 @@ async def run_matrix(
     link: Link, case: Case, request: dict[str, Any], repeats: int, concurrency: int
 ) -> AsyncIterator[Cell]:
     base = {key: value for key, value in request.items() if key not in _NOT_SENT} | dict(link.engine.chat_fields)
-    choices = [{"tool_choice": choice} for choice in ("auto", "required")] if case.tools else [{}]
+    own = request.get("tool_choice")
+    wanted = ["none"] if own == "none" else ["auto", own if forces_a_call(request) else "required"]
+    choices = [{"tool_choice": choice} for choice in wanted] if case.tools else [{}]
+    if forces_a_call(request):  # left to itself, the model need not call
+        case = replace(case, expect=Expectation())
     called: Message | None = None
     for in_flight, choice, stream in product(sorted({1, concurrency}), choices, (False, True)):
         cell = Cell(base | choice | {"stream": stream}, in_flight)
@@ -86,8 +90,4 @@ async def _fill(cell: Cell, link: Link, case: Case, count: int) -> None:
         if completion.server_prompt not in prompts:
             prompts[completion.server_prompt] = await link.text_of(reply.prompt_ids)
         completion.text = await link.raw_output(completion.ids)
-        cell.turns.append(
-            checked(
-                case, completion, prompts[completion.server_prompt], streamed=cell.body["stream"], forced=cell.is_forced
-            )
-        )
+        cell.turns.append(checked(case, completion, prompts[completion.server_prompt], cell.body))

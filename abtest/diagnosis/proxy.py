@@ -13,13 +13,12 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
-from abtest.collect.client import FAILURES, MAX_REPLY_BYTES, HttpError, describe
+from abtest.collect.client import FAILURES, MAX_REPLY_BYTES, describe
 from abtest.diagnosis import gateway
-from abtest.diagnosis.recorder import Recorded, Recorder
-from abtest.diagnosis.upstream import Upstream
+from abtest.diagnosis.recorder import Recorded, Recorder, open_recording
+from abtest.diagnosis.upstream import RefusalError, Upstream
 from abtest.errors import InputError
 from abtest.progress import Progress
-from abtest.records.lines import Appender
 from abtest.runtimes.engine import Engine
 from abtest.runtimes.engines import ENGINES
 from abtest.spec.mitigations import Mitigations
@@ -53,30 +52,39 @@ class Proxy:
     async def handle(self, request: web.Request) -> web.StreamResponse:
         if request.url.host not in ("127.0.0.1", "localhost"):  # a web page could otherwise reach it by DNS rebinding
             raise web.HTTPForbidden
-        upstream, body = Upstream(self._session, self._api, _passed_on(request.headers)), await request.read()
+        upstream = Upstream(self._session, self._api, _passed_on(request.headers), list(request.query.items()))
+        body, route = await request.read(), request.path if request.method == "POST" else ""
         try:
-            if request.method == "POST" and request.path.endswith("/chat/completions"):
+            if route.endswith("/chat/completions"):
                 return await self._chat(request, upstream, body)
             response, reply = await _pass(request, upstream, body)
-            if request.method == "POST" and request.path.endswith("/responses"):
+            if route.endswith("/responses"):
                 self._recorder.add(upstream, body, reply, Recorded(status=response.status))
             return response
         except FAILURES as failure:
             if request.writer.output_size and request.transport:  # a clean end would pass for a whole reply
                 request.transport.abort()
-            status = failure.status if isinstance(failure, HttpError) else 502
-            return web.json_response({"error": {"message": f"abtest proxy: {describe(failure)}"}}, status=status)
+            said = msgspec.json.encode({"error": {"message": f"abtest proxy: {describe(failure)}"}})
+            response = web.Response(status=502, body=said, content_type="application/json")
+            if isinstance(failure, RefusalError):
+                said = failure.body
+                response = web.Response(status=failure.status, body=said, headers=_passed_on(failure.headers))
+            if route.endswith(("/chat/completions", "/responses")):
+                self._recorder.add(upstream, body, said, Recorded(status=response.status))
+            return response
 
     async def _chat(self, request: web.Request, upstream: Upstream, body: bytes) -> web.StreamResponse:
         engine, sent = await self._engine_of(upstream), body
-        extra = dict(engine.chat_fields) if engine else {}
-        if extra and body.rstrip().endswith(b"}"):  # spliced in, as parsing a long request would delay it
+        wanted = engine.chat_fields if engine else {}
+        extra = {name: value for name, value in wanted.items() if f'"{name}"'.encode() not in body}
+        # Spliced in, as parsing a long request would delay it.
+        if extra and b'"messages"' in body and body.rstrip().endswith(b"}"):
             sent = body.rstrip()[:-1] + b"," + msgspec.json.encode(extra)[1:]
         if self._mitigations != _NONE:
             with contextlib.suppress(InputError, msgspec.DecodeError):  # then it is the server's to answer
                 fields = msgspec.json.decode(body, type=dict[str, Any]) | extra
                 case = read_request(fields, "").case
-                if self._mitigations.repairs and case.tools:
+                if self._mitigations.repairs and case.tools and fields.get("n") in (None, 1):
                     post = partial(upstream.post, request.rel_url.raw_path_qs)
                     first, returned, data = await gateway.repaired(fields, case, self._mitigations, post)
                     self._recorder.add(upstream, body, first, Recorded(returned=returned))
@@ -138,9 +146,8 @@ async def serving(
         "timeout": aiohttp.ClientTimeout(sock_connect=60),
         "cookie_jar": aiohttp.DummyCookieJar(),
     }
-    recording.touch(mode=0o600)
     async with aiohttp.ClientSession(connector=connector, **options) as session:
-        with closing(Appender(recording)) as appender:
+        with closing(open_recording(recording)) as appender:
             recorder = Recorder(appender, progress, sees_prompts=mitigations == _NONE)
             proxy = Proxy(upstream, session, recorder, mitigations)
             app = web.Application(client_max_size=MAX_REPLY_BYTES)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -13,17 +14,21 @@ from abtest.diagnosis.history import Histories
 from abtest.diagnosis.link import Link
 from abtest.diagnosis.turn import checked
 from abtest.diagnosis.upstream import Upstream
+from abtest.dsml.conversation import Message
 from abtest.dsml.prompt import Prompt
 from abtest.dsml.scan import MARKER
-from abtest.errors import AbtestError
+from abtest.errors import AbtestError, InputError
 from abtest.progress import Progress
 from abtest.records.lines import Appender
 from abtest.runtimes.chat import ChatReply
 from abtest.runtimes.engines import ENGINES
 from abtest.runtimes.wire import BadReplyError, Completion, error_message
-from abtest.secrets import is_secret, scrub
+from abtest.secrets import is_secret, redacted, scrub
 from abtest.workloads.har import reply_called
 from abtest.workloads.requests import read_request
+
+_CONVERSATION = ("messages", "input", "tools", "functions")
+_LINE_START = b'{"custom_id":"turn-'
 
 
 class Recorded(msgspec.Struct, omit_defaults=True):
@@ -36,6 +41,25 @@ class Recorded(msgspec.Struct, omit_defaults=True):
     status: int = 200
     returned: Completion | None = None
     """What the client got instead, after a mitigation."""
+
+    @property
+    def delivered(self) -> Message | None:
+        reply = self.returned or self.completion
+        return reply.message if reply else None
+
+
+def storable(body: dict[str, Any]) -> dict[str, Any]:
+    """Without credentials. The conversation stays as it is, or it would be another request."""
+    return {k: v if k in _CONVERSATION else redacted(v) for k, v in body.items() if not is_secret(k, v)}
+
+
+def open_recording(path: Path) -> Appender:
+    """Appending drops a last line that was cut short, which must not happen to some other file."""
+    path.touch(mode=0o600)
+    with path.open("rb") as file:
+        if not _LINE_START.startswith(file.read(len(_LINE_START))):
+            raise InputError(f"{path}: it exists and is not a recording, so it was left alone")
+    return Appender(path)
 
 
 class Recorder:
@@ -65,15 +89,15 @@ class Recorder:
     async def _record(
         self, id: str, upstream: Upstream, body: bytes, reply: bytes | ChatReply, recorded: Recorded
     ) -> list[str]:
-        fields = {k: v for k, v in msgspec.json.decode(body, type=dict[str, Any]).items() if not is_secret(k, v)}
+        fields = storable(msgspec.json.decode(body, type=dict[str, Any]))
         streamed, called = bool(fields.get("stream")), None
         try:
             if isinstance(reply, bytes) and recorded.status != 200:
                 raise BadReplyError(f"HTTP {recorded.status}: {error_message(reply)}")
-            if "messages" in fields:
+            if "messages" in fields and fields.get("n") in (None, 1):
                 reply = ChatReply.of(reply, streamed=streamed) if isinstance(reply, bytes) else reply
                 called = await self._read(recorded, reply, upstream, fields.get("model"))
-            elif isinstance(reply, bytes):
+            elif isinstance(reply, bytes) and "messages" not in fields:
                 called = reply_called(reply.decode(errors="replace"))
         except BadReplyError as error:
             recorded.error = scrub(str(error), upstream.credentials)
@@ -84,9 +108,10 @@ class Recorder:
             *filter(None, [recorded.error]),
             *(f"client: {fault}" for fault in self._histories.faults(case.messages)),
         ]
-        if recorded.completion and (message := (recorded.returned or recorded.completion).message):
-            self._histories.remember(case.messages, message)
-            turn = checked(case, recorded.completion, recorded.prompt, streamed=streamed)
+        if not recorded.error:
+            self._histories.remember(case.messages, recorded.delivered)
+        if recorded.completion:
+            turn = checked(case, recorded.completion, recorded.prompt, fields)
             problems += [f"{turn.boundary}: {turn.problem}"] if turn.boundary else []
         return problems
 

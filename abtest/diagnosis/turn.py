@@ -1,7 +1,8 @@
 """One reply, checked at each boundary that it crossed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from abtest.dsml.conversation import Message
 from abtest.dsml.delivered import judge_message
@@ -36,12 +37,16 @@ def thinks(prompt: str | None, completion: Completion) -> bool:
     return END_OF_REASONING in (completion.text or "") or bool(completion.message and completion.message.reasoning)
 
 
-def checked(case: Case, completion: Completion, prompt: str | None, *, streamed: bool, forced: bool = False) -> Turn:
+def forces_a_call(body: Mapping[str, Any]) -> bool:
+    return body.get("tool_choice") not in (None, "auto", "none")
+
+
+def checked(case: Case, completion: Completion, prompt: str | None, body: Mapping[str, Any]) -> Turn:
     tools, truncated = toolbox(case.tools), completion.finish_reason == "length"
     message = completion.message or Message("assistant")
     judged = delivered = judge_message(message, tools, case.expect, truncated=truncated)
     raw = completion.text
-    if raw is not None and forced:
+    if raw is not None and forces_a_call(body):
         # To force a call, a server may begin it in the prompt, or have the model write plain JSON.
         raw = (prompt or "").rpartition("think>")[2] + raw
         raw = raw if MARKER.search(raw) or not delivered.valid else None
@@ -61,7 +66,7 @@ def checked(case: Case, completion: Completion, prompt: str | None, *, streamed:
         )
         return wrong_at("generate", f"{judged.finding}{detail}{then}")
     if how != "faithful":
-        return wrong_at("stream" if streamed else "parse", f"valid output was {how}")
+        return wrong_at("stream" if body.get("stream") else "parse", f"valid output was {how}")
     if not message.calls and not message.content.strip():
         return wrong_at("generate", "an empty reply")
     return wrong_at(None)

@@ -1,13 +1,13 @@
 """The experiment as a whole."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from abtest.spec.arm import Arm, ArmSettings, Artifact, Encoding, Runtime, Sampling
 from abtest.spec.load import Load, Trials
 from abtest.spec.mitigations import Mitigations
-from abtest.spec.section import Integer, Name, Number, Seconds, Section, suggestion
+from abtest.spec.section import Integer, Name, Number, Seconds, Section, problem_at, suggestion
 from abtest.spec.workload import Workload
 
 _SECTIONS: dict[str, type[Section]] = {
@@ -69,6 +69,15 @@ class Experiment(ArmSettings):
         shared = {key: value[key] for key in ArmSettings.model_fields if key in value}
         arms = {name: _arm_over(shared, {} if arm is None else arm) for name, arm in value["arms"].items()}
         return value | {"arms": arms}
+
+    @model_validator(mode="after")
+    def _endpoints_set_no_flags(self) -> Self:
+        for name, arm in self.arms.items():
+            if arm.endpoint and (arm.runtime.flags, arm.runtime.env) != (self.runtime.flags, self.runtime.env):
+                raise problem_at(
+                    "arms", f'"{name}" is an endpoint, so its own runtime.flags and env cannot take effect'
+                )
+        return self
 
     @property
     def loads(self) -> list[Load]:

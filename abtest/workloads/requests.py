@@ -97,7 +97,7 @@ def _case(request: dict[str, Any], default_id: str, called: bool | None) -> Case
     messages = [replace(message, content=sys.intern(message.content)) for message in messages]
     listed = request.get("tools") or request.get("functions") or _tools_on_messages(request["messages"])
     tools = _shared_tools(msgspec.json.encode(listed))
-    expect, rule = _expectation(labels, called, messages, tools)
+    expect, rule = _expectation(labels, called, messages, tools, request.get("tool_choice"))
     return Case(
         default_id if labels.id is None else str(labels.id),
         messages,
@@ -151,13 +151,15 @@ def _checked(expect: Expectation, tools: list[Tool]) -> Expectation:
 
 
 def _expectation(
-    labels: _Labels, called: bool | None, messages: list[Message], tools: list[Tool]
+    labels: _Labels, called: bool | None, messages: list[Message], tools: list[Tool], tool_choice: Any
 ) -> tuple[Expectation, str]:
     expect = _checked(labels.expect.settled(labels.expects_call), tools)
     if expect.call is not None or labels.expects_call is not None:
         return expect, "the request states what is expected"
     if not tools:
         return expect, "no call is due, as no tools are offered"
+    if tool_choice == "none":
+        return expect, "no call is due, as tool_choice is none"
     if called is not None:
         return Expectation(call=called or None), "a call is due if the recorded reply made one"
     if not user_spoke_last(messages):

@@ -61,6 +61,13 @@ def test_a_harmless_difference_in_the_prompt_is_not_the_cause(chat):
     assert "harmlessly" in found.notes[0]
 
 
+@pytest.mark.parametrize("choice", ["none", {"type": "function", "function": {"name": "exec_command"}}])
+def test_keeps_to_the_requests_own_tool_choice(chat, choice):
+    server = chat(lambda body: GOOD if isinstance(body["tool_choice"], dict) else "Hello.")
+    assert diagnosed(server, request("Say hello.", tool_choice=choice)).passed
+    assert choice in [body["tool_choice"] for body in server.bodies]
+
+
 def test_finds_an_intermittent_fault(chat):
     count = itertools.count(1)
     found = diagnosed(chat(lambda body: calls_once(body) if next(count) % 30 else BAD))
@@ -84,7 +91,7 @@ def test_a_server_that_fails_some_requests_does_not_pass(chat):
 def test_the_bundle_reproduces_the_fault_and_holds_no_key(chat, cli, monkeypatch):
     server = chat(lambda body: BAD, api_key="sk-0123456789abcdef")
     monkeypatch.setenv("KEY", server.api_key)
-    Path("request.json").write_text(json.dumps(request()))
+    Path("request.json").write_text(json.dumps(request(api_key=server.api_key)))
     result = cli("diagnose", "request.json", "--endpoint", server.url, "--api-key-env", "KEY", "--repeats=2", "--out=b")
     assert result.stdout.startswith("The first wrong boundary is generate: unknown_tool")
     assert not any(server.api_key in path.read_text() for path in Path("b").iterdir())

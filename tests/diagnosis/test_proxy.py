@@ -4,6 +4,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 import abtest
 from tests.support.agents import with_openai, with_pydantic_ai
@@ -52,12 +53,47 @@ def test_catches_a_client_that_changes_the_history(chat, replay, said):
     assert said in Path("proxy.log").read_text()
 
 
+def test_blames_no_client_that_trims_discards_or_repeats(chat):
+    def ask(*messages, **fields):
+        reply = json.load(post(url, request() | {"messages": list(messages)} | fields))["choices"][0]["message"]
+        return [reply, {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": "a.txt"}]
+
+    (user,) = request()["messages"]
+    with proxying(chat(lambda body: GOOD).url) as url:
+        first, *_ = (ask(user) for _ in range(20))
+        ask(user, *ask(user, *first))
+        ask(user, {"role": "user", "content": "Never mind."})
+        ask(user, *ask(user, n=2))
+    assert "client" not in Path("proxy.log").read_text()
+    assert abtest.diagnose("recording.jsonl").passed
+
+
+@pytest.mark.parametrize("options", [[], ["--mitigations", "retry"]])
+def test_passes_a_refusal_on_as_it_came_and_records_it(chat, options):
+    server = chat(lambda body: web.json_response({"error": {"code": 7}}, status=429, headers={"Retry-After": "3"}))
+    with proxying(server.url, *options) as url, pytest.raises(urllib.error.HTTPError) as refusal:
+        post(url, request())
+    assert (refusal.value.status, refusal.value.headers["Retry-After"]) == (429, "3")
+    assert json.load(refusal.value) == {"error": {"code": 7}}
+    assert "HTTP 429" in Path("recording.jsonl").read_text()
+
+
+def test_appends_only_to_a_recording(chat, cli):
+    Path("notes.txt").write_text("one\ntwo")
+    result = cli("proxy", "--upstream", chat().url, "--port", 0, "--record", "notes.txt", timeout=30)
+    assert (result.returncode, Path("notes.txt").read_text()) == (2, "one\ntwo")
+    for _ in range(2):
+        with proxying(chat().url) as url:
+            post(url, request()).read()
+    assert len(Path("recording.jsonl").read_text().splitlines()) == 2
+
+
 def test_passes_credentials_on_and_stores_none(chat):
     server = chat(api_key="sk-0123456789abcdef")
     with proxying(server.url) as url:
         assert with_openai(url, key=server.api_key) == ANSWER
         with pytest.raises(urllib.error.HTTPError, match="401"):
-            post(url, request(), Authorization="Bearer sk-0123456789abcdeX")
+            post(url, request(metadata={"api_key": server.api_key}), Authorization="Bearer sk-0123456789abcdeX")
         with pytest.raises(urllib.error.HTTPError, match="403"):
             post(url, request(), Host="example.com")
     stored = Path("recording.jsonl").read_text() + Path("proxy.log").read_text()

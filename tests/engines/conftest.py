@@ -34,8 +34,8 @@ def v4_stand_in(session_folder):
     return write_v4_stand_in(session_folder / "v4-stand-in")
 
 
-def installed_for_the_cpu(name):
-    requirements = ENGINES[name].requirements(ENGINES[name].cpu_version, on_cpu=True)
+def installed_for_the_cpu(name, version=None):
+    requirements = ENGINES[name].requirements(version or ENGINES[name].cpu_version, on_cpu=True)
     return install(requirements, resolve(requirements))
 
 

@@ -1,8 +1,10 @@
 """What abtest assumes of an engine, checked on each real one."""
 
+import json
 import re
 from pathlib import Path
 
+import openai
 import pytest
 
 import abtest
@@ -17,6 +19,7 @@ from abtest.runtimes.wire import read_completion
 from tests.engines.conftest import running
 from tests.support.completions import request
 from tests.support.processes import listening_addresses, marked
+from tests.support.proxying import proxying
 
 pytestmark = pytest.mark.engine
 
@@ -93,6 +96,18 @@ def test_a_cold_load_misses_the_cache_and_the_server_reports_what_it_runs(run):
     assert served.server_most_running is not None
     assert (served.cancelled > 0, served.background > 0, served.cache_hit_share or 0) == (True, True, 0)
     assert not [limit for limit in served.limits if "failed" in limit]
+
+
+def test_shows_its_prompt_and_raw_output_to_diagnose_and_the_proxy(server):
+    body = request(model="stand-in", max_tokens=4, temperature=0)
+    Path("request.json").write_text(json.dumps(body))
+    with proxying(server.url) as url, openai.OpenAI(base_url=url, api_key="none") as client:
+        assert client.chat.completions.create(**body).choices
+        assert all(chunk.choices for chunk in client.chat.completions.create(**body, stream=True))
+    live = abtest.diagnose("request.json", endpoint=server.url, repeats=1, concurrency=1)
+    for found in (live, abtest.diagnose("recording.jsonl")):
+        assert (found.boundary, "truncated" in found.answer) == ("generate", True), found
+        assert not [note for note in found.notes if "could not be seen" in note or "errors" in note]
 
 
 def test_states_its_context(run):

@@ -12,6 +12,7 @@ from abtest.runtimes.engine import Seat, Settings
 from abtest.runtimes.engines import ENGINES
 from abtest.spec.file import ExperimentFile
 from tests.conftest import EXPERIMENTS
+from tests.engines.conftest import installed_for_the_cpu
 from tests.support import flash
 
 pytestmark = pytest.mark.engine
@@ -34,24 +35,35 @@ def test_passes_plan(hub, cli, path):
     assert all(arm["gpu_type"] for arm in plan["arms"].values())
 
 
-def command_lines(engine):
+def version_of(runtime):
+    return runtime.engine, runtime.version or ENGINES[runtime.engine].default_version
+
+
+ARMS = {
+    f"{path.stem}/{name}": arm
+    for path in sorted(EXPERIMENTS.glob("*.yaml"))
+    for name, arm in ExperimentFile(path).experiment.arms.items()
+}
+
+
+def command_lines(engine, version):
     """Each arm as written, with what either expert format adds, on one node and as the second of two."""
-    for path in sorted(EXPERIMENTS.glob("*.yaml")):
-        for name, arm in ExperimentFile(path).experiment.arms.items():
-            runtime = arm.runtime
-            for number, formats in enumerate(FORMATS if runtime.engine == engine.name else []):
-                span = {"nodes": 2, "rank": 1, "leader": ("127.0.0.1", 29501)} if number else {}
-                seat = Seat(Path("/model"), name, 8000, Path.cwd(), runtime.gpus or 0, **span)
-                settings = engine.needs(flash.CONFIG, formats, runtime.gpu_type) | Settings(runtime.flags, {})
-                arguments, _ = server_command(engine, seat, "chat" if number else arm.capture, settings)
-                yield f"{path.stem}/{name}/{number}", arguments[3 if engine.name == "vllm" else 2 :]
+    for name, arm in ARMS.items():
+        runtime = arm.runtime
+        for number, formats in enumerate(FORMATS if version_of(runtime) == (engine.name, version) else []):
+            span = {"nodes": 2, "rank": 1, "leader": ("127.0.0.1", 29501)} if number else {}
+            seat = Seat(Path("/model"), "arm", 8000, Path.cwd(), runtime.gpus or 0, **span)
+            settings = engine.needs(flash.CONFIG, formats, runtime.gpu_type) | Settings(runtime.flags, {})
+            arguments, _ = server_command(engine, seat, "chat" if number else arm.capture, settings)
+            yield f"{name}/{number}", arguments[3 if engine.name == "vllm" else 2 :]
 
 
-@pytest.mark.parametrize("engine", ENGINES.values(), ids=ENGINES)
-def test_the_engine_accepts_every_shipped_command_line(cpu_python, engine):
-    lines = dict(command_lines(engine))
+@pytest.mark.parametrize(("name", "version"), sorted({version_of(arm.runtime) for arm in ARMS.values()}))
+def test_the_engine_accepts_every_shipped_command_line(name, version):
+    engine = ENGINES[name]
+    lines = dict(command_lines(engine, version))
     lines["control"] = [*next(iter(lines.values())), "--no-such-flag"]
     _, env = server_command(engine, Seat(Path("/model"), "x", 1, Path.cwd(), gpus=0), "tokens", Settings({}, {}))
-    program = [cpu_python(engine.name), Path(__file__).with_name("parse_command_lines.py"), engine.name]
+    program = [installed_for_the_cpu(name, version), Path(__file__).with_name("parse_command_lines.py"), engine.name]
     result = subprocess.run(program, input=json.dumps(lines), capture_output=True, text=True, env=os.environ | env)
     assert result.stdout.splitlines()[-1:] == ['["control"]'], result.stderr[-2000:]

@@ -101,3 +101,9 @@ def test_refuses_an_alias_bomb():
 def test_refuses_text_that_is_not_utf8():
     with pytest.raises(InputError, match="not UTF-8"):
         read(TEXT.encode("utf-16"))
+
+
+def test_refuses_flags_that_an_endpoint_would_never_get():
+    Path("exp.yaml").write_text(TEXT.replace("owner/one}", "owner/one, endpoint: 'http://h', runtime: {env: {A: 1}}}"))
+    with pytest.raises(InputError, match='"a" is an endpoint, so its own runtime'):
+        ExperimentFile(Path("exp.yaml"))
