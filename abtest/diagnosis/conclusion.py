@@ -75,13 +75,17 @@ def conclude(cells: Sequence[Cell], client_faults: Sequence[str]) -> tuple[Diagn
     # An occasional slip of the model must not hide a parser that loses every call.
     boundary: Boundary = "render" if counts["render"] else counts.most_common(1)[0][0]
     cell = max(cells, key=lambda cell: _row(cell).wrong.get(boundary, 0) / max(len(cell.turns), 1))
-    sample = next(turn for turn in cell.turns if turn.boundary == boundary)
+    problems = Counter(turn.problem for turn in turns if turn.boundary == boundary)
+    sample = max((turn for turn in cell.turns if turn.boundary == boundary), key=lambda turn: problems[turn.problem])
     if sample.completion.text is None and boundary == "generate":
         found.answer = f"Calls go wrong ({sample.problem}). With no raw output, generate and parse look alike."
         found.next_step = "Use a server that returns token ids, and give --artifact if it has no /detokenize."
         found.evidence = _assumptions(sample)
         return found, cell
-    problem = f"{sample.problem}, in {counts[boundary]} of {len(turns)} replies{_condition(cells, boundary)}"
+    problem = (
+        f"{sample.problem}{' and other faults' * (len(problems) > 1)}, in {counts[boundary]} of {len(turns)} replies"
+    )
+    problem += _condition(cells, boundary)
     return _named(found, boundary, problem, _evidence(sample) + _assumptions(sample)), cell
 
 

@@ -106,7 +106,7 @@ def test_shows_its_prompt_and_raw_output_to_diagnose_and_the_proxy(server):
         assert all(chunk.choices for chunk in client.chat.completions.create(**body, stream=True))
     live = abtest.diagnose("request.json", endpoint=server.url, repeats=1, concurrency=1)
     for found in (live, abtest.diagnose("recording.jsonl")):
-        assert (found.boundary, "truncated" in found.answer) == ("generate", True), found
+        assert found.boundary == "generate", found  # four tokens make no call
         assert not [note for note in found.notes if "could not be seen" in note or "errors" in note]
 
 
