@@ -38,7 +38,8 @@ def test_a_detached_job_is_reported_from_its_mlflow_id_and_leaks_no_secret(
 ):
     monkeypatch.setenv("HF_TOKEN", "hf_planted1")
     arms = {"a": {"replicas": 2}, "b": {"runtime": {"env": {"FAILURE_RATE": "0.9"}}}}
-    path = experiment(arms, vary="runtime.env", runtime={"gpus": 2, "gpu_type": "H100", "env": {"MY_KEY": "planted2"}})
+    runtime = {"gpus": 2, "gpu_type": "H100", "env": {"MY_KEY": "planted2"}}
+    path = experiment(arms, vary="runtime.env", runtime=runtime, trials=160)
     submitted = json.loads(cli("submit", path, "--address", nodes.dashboard, "--detach", "--json").stdout)
     Path("requests.jsonl").unlink()
     (tmp_path / "laptop").mkdir()
@@ -53,7 +54,7 @@ def test_a_detached_job_is_reported_from_its_mlflow_id_and_leaks_no_secret(
 
     summary = json.loads(cli("report", submitted["mlflow"]["run_id"], "--json").stdout)
     assert summary["comparisons"][0]["verdict"] == "worse"
-    assert [share["trials"] for share in summary["results"][0]["servers"]] == [20, 20]
+    assert [share["trials"] for share in summary["results"][0]["servers"]] == [80, 80]
     servers = sorted(RunFolder(Path(summary["folder"])).servers(), key=lambda server: server.started)
     assert servers[1].started < servers[0].ended  # two fit side by side
     assert servers[2].started > min(servers[0].ended, servers[1].ended)  # and the third has to queue

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import shutil
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
@@ -75,7 +76,7 @@ class Running:
 
 @contextlib.contextmanager
 def running(name, python, folder, settings=NO_SETTINGS, **variables):
-    engine, mark = ENGINES[name], f"running-{name}"
+    engine, mark = ENGINES[name], uuid4().hex
     settings = Settings({engine.context_flag: 1024}, {"OMP_NUM_THREADS": "1", "MARK": mark} | variables) | settings
     process = EngineProcess(engine, Launch(Prepared(folder, python, True, {}), settings, "chat", "stand-in", gpus=0))
     server = Running(engine, f"http://127.0.0.1:{process.port}/v1", folder, mark)
