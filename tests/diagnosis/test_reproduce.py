@@ -106,3 +106,18 @@ def test_the_bundle_warns_of_its_prompts_and_holds_no_key(serve, endpoints, monk
     assert not [path for path in bundle.iterdir() if "sk-planted" in path.read_text()]
     with pytest.raises(InputError, match="ARM/LOAD/INDEX, such as a/4/0"):
         abtest.reproduce("run", "3")
+
+
+def test_a_model_that_fails_at_random_is_rarely_taken_for_a_load_fault(serve, endpoints):
+    server = serve(Planted(lambda state, body: body["seed"] % 10 == 0, delay=0))
+
+    def blames_load(seed):
+        summary = abtest.run(
+            endpoints(server, workload=ECHO, load={"concurrency": 8, "check": 8}, trials=96, seed=seed)
+        )
+        found = abtest.reproduce(summary.folder)
+        needs_load = found.reproduced and not found.fails_alone
+        return bool(summary.loads.onsets or summary.loads.aftermaths[0].lasting or needs_load)
+
+    blamed = sum(map(blames_load, range(20)))
+    assert blamed <= 1
