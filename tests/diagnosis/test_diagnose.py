@@ -11,6 +11,8 @@ import abtest
 from tests.support.chat_server import calls_once
 from tests.support.completions import BAD, GOOD, request
 
+pytestmark = pytest.mark.slow
+
 
 def diagnosed(server, body=None, **options):
     Path("request.json").write_text(json.dumps(body or request(), indent=1))
