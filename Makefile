@@ -14,7 +14,7 @@ test: install
 	$(BIN)/pytest $(ARGS)
 
 test-quick: install
-	$(BIN)/pytest -m "not (slow or ray or engine)" $(ARGS)
+	$(BIN)/pytest -m "not (slow or ray or browser or engine)" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

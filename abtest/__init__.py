@@ -1,6 +1,24 @@
 """Find out whether quantization, runtime, prompt or load breaks DeepSeek-V4 tool calls."""
 
-from abtest.api import diagnose, init, judge, lock, parsers, plan, proxy, report, reproduce, run, submit
+from abtest.api import (
+    compare,
+    diagnose,
+    export,
+    failures,
+    init,
+    judge,
+    lock,
+    parsers,
+    plan,
+    proxy,
+    report,
+    reproduce,
+    run,
+    show,
+    submit,
+    trials,
+    ui,
+)
 from abtest.errors import AbtestError, InputError, RefusedError
 from abtest.progress import Progress
 from abtest.version import __version__
@@ -11,7 +29,10 @@ __all__ = [
     "Progress",
     "RefusedError",
     "__version__",
+    "compare",
     "diagnose",
+    "export",
+    "failures",
     "init",
     "judge",
     "lock",
@@ -21,5 +42,8 @@ __all__ = [
     "report",
     "reproduce",
     "run",
+    "show",
     "submit",
+    "trials",
+    "ui",
 ]

@@ -7,7 +7,9 @@ from typing import Any
 
 import msgspec
 
+MARK = "⟦here⟧"
 _EXCERPT = 600
+_PLAIN_WORD = re.compile(r"""(?i)(?!.*www\.)[("]?[-+±]?[^\W_]++(?:[-_,.'/×][^\W_]++)*+[%)".,:;]*""")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -39,11 +41,26 @@ def excerpt(text: str, offset: int) -> tuple[str, str]:
     return "…" * (start > 0) + text[start:offset], text[offset:end] + "…" * (end < len(text))
 
 
-def marked(text: str, offset: int) -> str:
-    return "⟦here⟧".join(excerpt(text, offset))
+def marked(text: str, offset: int | None) -> str:
+    """With no place to mark, the end of the text, where a call would be."""
+    return excerpt(text, len(text))[0] if offset is None else MARK.join(excerpt(text, offset))
+
+
+def inline(text: str) -> str:
+    """For a line of Markdown. A word that could be markup, a link, a mention or an emoji becomes code."""
+    return " ".join(word if _PLAIN_WORD.fullmatch(word) else _code(word) for word in printable(text).split())
+
+
+def _code(word: str) -> str:
+    ticks = _more_ticks_than(word, 1)
+    return f"{ticks} {word} {ticks}" if "`" in word else f"`{word}`"
+
+
+def _more_ticks_than(text: str, fewest: int) -> str:
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def fenced(text: str) -> str:
     """A Markdown code block that nothing in the text can end."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    fence = _more_ticks_than(text, 3)
     return f"{fence}\n{printable(text)}\n{fence}"

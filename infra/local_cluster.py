@@ -20,12 +20,7 @@ from abtest.cluster.connect import environment, silent_environment
 from abtest.collect.launch import free_port
 from abtest.environments.cache import cache_folder
 from abtest.environments.process import GuardedProcess
-
-QUIET_MLFLOW = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_MODEL_CATALOG_URI": "",
-    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-}
+from abtest.reporting.tracking.store import QUIET
 
 
 def guarded(command, variables=None):
@@ -76,7 +71,7 @@ class Mlflow:
         self.process = None
 
     def start(self):
-        self.process = guarded(self._command, QUIET_MLFLOW)
+        self.process = guarded(self._command, QUIET)
         wait_until_up(self.process, lambda: urllib.request.urlopen(f"{self.url}/health", timeout=5).status == 200)
 
     def stop(self):

@@ -19,12 +19,18 @@ def points(fraction: float) -> str:
     return f"{value + 0:.1f}" if abs(value) >= 0.095 or not value else f"{value:.1g}"
 
 
+def most_urgent_first(comparisons: Sequence[Comparison]) -> list[Comparison]:
+    """The order in which the answer begins with them."""
+    return sorted(comparisons, key=lambda found: (_MOST_URGENT_FIRST.index(found.verdict), found.difference or 0))
+
+
 def answer(
     lock: Lock, arms: Mapping[str, ArmSummary], results: Sequence[Result], comparisons: Sequence[Comparison]
 ) -> list[str]:
     sentences = [
-        f"{_verdict(lock, found)}{_after_repair(found)} {_attribution(arms[found.arm], arms[found.baseline])}"
-        for found in sorted(comparisons, key=lambda found: _MOST_URGENT_FIRST.index(found.verdict))
+        f"{_verdict(lock, found)}{_both_broken(found, results)}{_after_repair(found)} "
+        f"{_attribution(arms[found.arm], arms[found.baseline])}"
+        for found in most_urgent_first(comparisons)
     ]
     sentences += [
         f"In {count:,} pairs{_under(lock, found.load)} both arms emit valid DSML, and only {name}'s response "
@@ -35,7 +41,8 @@ def answer(
     ]
     if not lock.candidates:
         sentences += [
-            f"{result.arm} is {result.validity:.1%} valid{_under(lock, result.load)}. With one arm there is no verdict."
+            f"{result.arm} is {result.validity:.1%} valid{_under(lock, result.load)}."
+            + " With one arm there is no verdict." * (result is results[0])
             for result in results
             if result.validity is not None
         ]
@@ -93,6 +100,12 @@ def _verdict(lock: Lock, found: Comparison) -> str:
         return f"{found.arm} is equivalent to {found.baseline}{under}: {shown}, inside ±{100 * lock.margin:g}."
     shown = "no pair is complete" if found.difference is None else shown
     return f"{found.arm} against {found.baseline} is inconclusive{under}: {shown}. {_way_out(lock, found)}"
+
+
+def _both_broken(found: Comparison, results: Sequence[Result]) -> str:
+    """Two arms that never make a valid call are equivalent too."""
+    best = max(r.validity or 0 for r in results if r.load == found.load and r.arm in (found.arm, found.baseline))
+    return f" But neither is over {best:.0%} valid." if found.verdict == "equivalent" and best < 0.5 else ""
 
 
 def _after_repair(found: Comparison) -> str:

@@ -1,15 +1,18 @@
 """What load does to an arm, apart from what the arms do."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from abtest.analysis.rates import got_worse, onset, validity_interval
 from abtest.analysis.summary import Aftermath, Interaction, LoadAnalysis, LoadEffect, Onset
 from abtest.analysis.tally import Tally
 from abtest.analysis.verdict import ERROR, ERROR_RATE, INVALID, PENDING, VALID
+from abtest.locking.lock import LoadPin, Lock
 
 Interval = tuple[float, float]
 
@@ -19,8 +22,9 @@ def _alpha(tally: Tally) -> float:
     return ERROR_RATE / (5 * len(tally.lock.arms) * len(tally.lock.main_loads))
 
 
-def rate_interval(tally: Tally, arm: str, load: str) -> Interval:
-    return validity_interval(tally.outcomes(arm, load), tally.lock.loads[load].independent_after, _alpha(tally))
+def rate_interval(tally: Tally, arm: str, load: str, trials: int | None = None) -> Interval:
+    outcomes = tally.outcomes(arm, load)[:trials]
+    return validity_interval(outcomes, tally.lock.loads[load].independent_after, _alpha(tally))
 
 
 def reference_load(tally: Tally) -> str:
@@ -30,6 +34,15 @@ def reference_load(tally: Tally) -> str:
         loads,
         key=lambda n: (loads[n].concurrency, loads[n].cancel, loads[n].background_tokens, loads[n].cache != "cold"),
     )
+
+
+def concurrency_sweep(lock: Lock) -> list[str]:
+    """The most loads that differ in nothing but their concurrency, from the gentlest up."""
+    families: dict[LoadPin, dict[int, str]] = defaultdict(dict)
+    for name, load in sorted(lock.main_loads.items(), key=lambda item: item[1].concurrency):
+        shape = replace(load, concurrency=1, trials=0, independent_after=1, soak=False, seconds=None)
+        families[shape].setdefault(load.concurrency, name)
+    return list(max(families.values(), key=len).values())
 
 
 def damaged_beforehand(tally: Tally, arm: str, load: str) -> bool:

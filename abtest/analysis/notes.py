@@ -1,5 +1,6 @@
 """What a reader should know before acting on the answer."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -30,6 +31,9 @@ def notes(
 
 def _about_arm(name: str, arm: ArmSummary, tally: Tally, servers: Sequence[Server]) -> Iterator[str]:
     own = [server for server in servers if server.arm == name]
+    if origin := tally.lock.arms[name].origin:
+        began = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(origin.created))
+        yield f"is arm {origin.arm} of run {origin.run[:8]}, begun on {began}"
     if not arm.pinned:
         yield "unpinned, as abtest cannot verify an endpoint's weights, runtime or flags"
     elif arm.device == "cpu":

@@ -11,6 +11,7 @@ from abtest.analysis.answer import about_loads, answer
 from abtest.analysis.delivery import binned, served
 from abtest.analysis.loads import analyse_loads, rate_interval
 from abtest.analysis.notes import notes
+from abtest.analysis.ruling import BOUNDARIES, FINDINGS
 from abtest.analysis.summary import (
     ArmSummary,
     CaseDifference,
@@ -22,7 +23,7 @@ from abtest.analysis.summary import (
     Spread,
     Summary,
 )
-from abtest.analysis.tally import BOUNDARIES, FINDINGS, Measure, Tally
+from abtest.analysis.tally import Tally
 from abtest.analysis.verdict import ERROR, INVALID, PENDING, VALID
 from abtest.dsml.findings import is_grounded, is_well_formed
 from abtest.locking.confounds import arm_differences
@@ -107,7 +108,7 @@ def _arm(name: str, tally: Tally, servers: Sequence[Server], refusal: str | None
 
 def _is_complete(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> bool:
     timed_out = len(ran_out_of_time(servers, arm, load)) == tally.lock.arms[arm].replicas
-    return timed_out or PENDING not in tally.outcomes(arm, load)
+    return timed_out or tally.lock.arms[arm].origin is not None or PENDING not in tally.outcomes(arm, load)
 
 
 def _result(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Result:
@@ -148,6 +149,7 @@ def _result(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Res
         by_order=binned(completed["order"], valid),
         by_length=binned(completed["tokens"], valid),
         by_in_flight=binned(completed["in_flight"].round(), valid),
+        ended=_is_complete(tally, arm, load, servers),
         output_tokens=int(table["tokens"].sum()),
         servers=[
             Share(*seat, len(own), int((own == VALID).sum()), int((own == ERROR).sum())) for seat, own in shares.items()
@@ -177,19 +179,9 @@ def _axes(tally: Tally, cases: NDArray[np.int32], valid: NDArray[np.bool_]) -> d
     return {axis: levels for axis, levels in axes.items() if len(levels) > 1}
 
 
-def _gains(
-    tally: Tally, arm: str, load: str, measure: Measure, pairs: int
-) -> tuple[NDArray[np.int8], NDArray[np.int32]]:
-    """For each pair with no error: the arm's validity minus the baseline's, and the case."""
-    ours, theirs = (tally.outcomes(name, load, measure)[:pairs] for name in (arm, tally.lock.baseline))
-    complete = (ours != ERROR) & (theirs != ERROR)
-    gains = (ours == VALID).astype(np.int8) - (theirs == VALID)
-    return gains[complete], tally.tables[arm, load]["case"][:pairs][complete]
-
-
 def _after_repair(tally: Tally, arm: str, load: str) -> Estimate:
     evidence = tally.evidence(arm, load, "repaired")
-    gains, _ = _gains(tally, arm, load, "repaired", evidence.pairs)
+    gains, _ = tally.gains(arm, load, evidence.pairs, "repaired")
     return Estimate(
         float(gains.mean()) if len(gains) else None, evidence.interval(), evidence.verdict(tally.lock.margin)
     )
@@ -197,7 +189,7 @@ def _after_repair(tally: Tally, arm: str, load: str) -> Estimate:
 
 def _comparison(tally: Tally, arm: str, load: str) -> Comparison:
     lock, evidence = tally.lock, tally.evidence(arm, load)
-    gains, cases = _gains(tally, arm, load, "first", evidence.pairs)
+    gains, cases = tally.gains(arm, load, evidence.pairs)
     verdict = evidence.verdict(lock.margin)
     return Comparison(
         arm=arm,

@@ -7,6 +7,9 @@ import msgspec
 from abtest.analysis.verdict import Verdict
 from abtest.artifacts.lineage import Lineage
 
+# Without it, MLflow opens its GenAI pages, which show no runs.
+_WORKFLOW = "workflowType=machine_learning"
+
 
 class ArmSummary(msgspec.Struct, kw_only=True):
     status: Literal["ok", "load_failed", "crashed", "incomplete", "refused"]
@@ -112,6 +115,8 @@ class Result(msgspec.Struct, kw_only=True):
     by_in_flight: list[Bin]
     output_tokens: int
     servers: list[Share]
+    ended: bool = True
+    """Whether the load has no more trials to run on this arm."""
 
     @property
     def completions(self) -> int:
@@ -225,9 +230,17 @@ class Tracking(msgspec.Struct):
 
     @property
     def link(self) -> str | None:
-        """None for a store that no server stands in front of."""
-        page = f"#/experiments/{self.experiment_id}/runs/{self.run_id}?workflowType=machine_learning"
-        return f"{self.uri.rstrip('/')}/{page}" if self.uri.startswith("http") else None
+        """To the arms' charts. None for a store that no server stands in front of."""
+        return self.charts_at(self.uri) if self.uri.startswith("http") else None
+
+    def charts_at(self, server: str) -> str:
+        return f"{self._runs_at(server)}?{_WORKFLOW}&compareRunsMode=CHART&viewStateShareKey={self.run_id}"
+
+    def report_at(self, server: str) -> str:
+        return f"{self._runs_at(server)}/{self.run_id}/artifacts/report.html?{_WORKFLOW}"
+
+    def _runs_at(self, server: str) -> str:
+        return f"{server.rstrip('/')}/#/experiments/{self.experiment_id}/runs"
 
 
 class Summary(msgspec.Struct, kw_only=True):
@@ -254,6 +267,13 @@ class Summary(msgspec.Struct, kw_only=True):
         all_compared = 0 < len({found.arm for found in self.comparisons}) == len(self.arms) - 1
         all_compared &= not self.loads.damaged_beforehand
         return all_ran and all_compared and all(found.passes_gate for found in self.comparisons)
+
+    def comparison_of(self, result: Result) -> Comparison | None:
+        return next((c for c in self.comparisons if (c.arm, c.load) == (result.arm, result.load)), None)
+
+    def verdict_of(self, result: Result) -> str:
+        found = self.comparison_of(result)
+        return "baseline" if result.arm == next(iter(self.arms)) else found.verdict if found else "-"
 
     @classmethod
     def from_json(cls, text: bytes) -> "Summary":

@@ -1,4 +1,4 @@
-"""The commands that plan, run and report an experiment."""
+"""The commands that plan and run an experiment."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ def run(
     from abtest.cluster.driver import drive
     from abtest.locking.pinned import pinned
     from abtest.records.folder import RunFolder, holds_a_run
-    from abtest.records.writer import check_usable, writing
-    from abtest.reporting.retrieve import destination
+    from abtest.records.writer import Contents, check_usable, writing
+    from abtest.reporting.tracking.retrieve import destination
     from abtest.spec.file import ExperimentFile
     from abtest.spec.keys import api_keys
 
@@ -45,7 +45,7 @@ def run(
         check_usable(folder)
         resolved = pinned(file, RunFolder(folder).lock if holds_a_run(folder) else None, progress)
         _refuse_what_cannot_load(resolved, progress)
-        with writing(folder, resolved, run_id) as writer:
+        with writing(folder, Contents.of(resolved), run_id) as writer:
             progress.say(f"records go to {folder}; to resume, use --out {out or folder}")
             return drive(resolved, writer, address, progress, wait_for_mlflow)
 
@@ -65,8 +65,8 @@ def submit(
     """
     from abtest.cluster.jobs import JobsApi
     from abtest.locking.pinned import checked
-    from abtest.reporting.remote import RemoteRun, refuse_local_store
-    from abtest.reporting.store import tracking_uri
+    from abtest.reporting.tracking.remote import RemoteRun, refuse_local_store
+    from abtest.reporting.tracking.store import tracking_uri
     from abtest.spec.file import ExperimentFile
     from abtest.spec.keys import api_keys
     from abtest.workloads.assemble import requests_of
@@ -88,24 +88,6 @@ def submit(
         return jobs.submit(file, remote.tracking, cluster_tracking_uri or tracking_uri(), gate)
 
 
-def report(run: StrPath, *, progress: Progress = SILENT) -> Summary:
-    """Judge and compare again from a run's records, and publish. `run` is a folder or an MLflow id."""
-    from abtest.analysis.summarize import summarize
-    from abtest.cluster.ledger import read_tally
-    from abtest.cluster.mirror import Mirror
-    from abtest.records.writer import is_being_written
-    from abtest.reporting.retrieve import find_run, is_mlflow_id
-
-    is_a_copy = is_mlflow_id(Path(run))
-    folder = find_run(Path(run))
-    summary = summarize(read_tally(folder), folder.servers())
-    summary.folder = str(folder.path)
-    # A run that may still be going on is its own driver's to publish.
-    if not is_being_written(folder.path) and (summary.finished or not is_a_copy):
-        Mirror(folder, progress).close(summary, "FINISHED" if summary.finished else "FAILED")
-    return summary
-
-
 def lock(experiment: StrPath, *, progress: Progress = SILENT) -> Path:
     """Pin the experiment afresh, and write the lock beside it."""
     from abtest.locking.confounds import refuse_confounds
@@ -114,7 +96,7 @@ def lock(experiment: StrPath, *, progress: Progress = SILENT) -> Path:
 
     file = ExperimentFile(Path(experiment))
     resolved = resolve(file, None, progress)
-    refuse_confounds(resolved.lock, file)
+    refuse_confounds(resolved.lock, file.at)
     complete(resolved, None, progress).lock.write(file.lock_path)
     return file.lock_path
 

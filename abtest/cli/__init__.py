@@ -4,6 +4,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 from abtest.errors import AbtestError
 from abtest.text import printable
@@ -24,7 +25,8 @@ def handling_errors() -> Iterator[None]:
 
 
 def main() -> None:
-    from abtest.cli import experiments, failures  # noqa: F401  (they register the commands)
+    for commands in ("experiments", "results", "diagnosis"):  # in the order in which the help lists them
+        import_module(f"abtest.cli.{commands}")
     from abtest.cli.app import app
 
     with handling_errors():

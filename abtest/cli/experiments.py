@@ -1,4 +1,4 @@
-"""The commands that plan, run and report an experiment."""
+"""The commands that plan and run an experiment."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from abtest import api
-from abtest.cli.app import Address, AsJson, Experiment, Gate, Run, app
+from abtest.cli.app import Address, AsJson, Experiment, Gate, app
 from abtest.cli.display import display
-from abtest.cli.outcome import apply_gate, conclude, print_json, print_summary
+from abtest.cli.outcome import conclude, print_json, print_summary
 from abtest.errors import InputError
 from abtest.text import json_line, printable
 
@@ -88,12 +88,3 @@ def submit(
     if summary := job.summary():
         print_summary(summary, json)
     raise typer.Exit(status)
-
-
-@app.command()
-def report(run: Run, gate: Gate = False, json: AsJson = False) -> None:
-    """Judge and compare again from a run's records, and publish."""
-    with display() as progress:
-        summary = api.report(run, progress=progress)
-    print_summary(summary, json)
-    apply_gate(summary, gate)

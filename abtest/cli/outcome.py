@@ -19,13 +19,14 @@ def print_json(value: Any) -> None:
     print(msgspec.json.format(json_line(value), indent=2))
 
 
-def print_summary(summary: "Summary", as_json: bool) -> None:
+def print_summary(summary: "Summary", as_json: bool, as_markdown: bool = False) -> None:
+    from abtest.reporting.markdown import render_markdown
     from abtest.reporting.terminal import render_summary
 
     if as_json:
         print_json(summary)
     else:
-        print(printable(render_summary(summary)))
+        print(printable(render_markdown(summary) if as_markdown else render_summary(summary)))
 
 
 def conclude(summary: "Summary", gate: bool, how_to_resume: str) -> None:

@@ -13,27 +13,29 @@ from abtest.cluster.sites import sites_for
 from abtest.locking.resolve import Resolved
 from abtest.progress import Progress
 from abtest.records.writer import RunWriter
-from abtest.reporting.publish import Status
+from abtest.reporting.tracking.publish import Status
 
 _TICK_SECONDS = 1.0
 
 
 def drive(resolved: Resolved, writer: RunWriter, address: str | None, progress: Progress, patience: float) -> Summary:
     """However it ends, servers are stopped first, and then what was collected is summarized and published."""
-    ledger, mirror = Ledger(writer, progress), Mirror(writer.run, progress, patience)
+    ledger = Ledger(writer, progress)
+    mirror = Mirror(writer.run, ledger.tally, progress, patience)
     shifts = _unfinished_shifts(resolved, ledger, progress)
     status: Status = "FAILED"
-    try:
-        mirror.open(ledger.summary())
-        with sites_for(resolved, [shift.arm for shift in shifts], address, progress) as sites:
-            run_to_end(_work(shifts, sites, ledger, mirror))
-        status = "FINISHED"
-    except (KeyboardInterrupt, SystemExit):
-        status = "KILLED"
-        raise
-    finally:
-        summary = ledger.summary()
-        mirror.close(summary, "FAILED" if status == "FINISHED" and not summary.finished else status)
+    with mirror.alive():
+        try:
+            mirror.open(ledger.summary())
+            with sites_for(resolved, [shift.arm for shift in shifts], address, progress) as sites:
+                run_to_end(_work(shifts, sites, ledger, mirror))
+            status = "FINISHED"
+        except (KeyboardInterrupt, SystemExit):
+            status = "KILLED"
+            raise
+        finally:
+            summary = ledger.summary()
+            mirror.close(summary, "FAILED" if status == "FINISHED" and not summary.finished else status)
     if confound := ledger.confound():
         raise refusal(*confound)
     return summary

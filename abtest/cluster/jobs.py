@@ -16,7 +16,7 @@ from abtest.cluster.connect import PACKAGE, environment
 from abtest.cluster.shipment import KEY_VARIABLE, Shipment
 from abtest.errors import AbtestError, InputError
 from abtest.progress import SILENT, Progress
-from abtest.reporting.retrieve import published_summary
+from abtest.reporting.tracking.retrieve import published_summary
 from abtest.secrets import scrub
 from abtest.spec.file import ExperimentFile
 

@@ -5,15 +5,8 @@ from abtest.analysis.summary import Summary
 from abtest.analysis.tally import Tally
 from abtest.errors import RefusedError
 from abtest.progress import Progress
-from abtest.records.folder import RunFolder
 from abtest.records.trial import Server, Trial
 from abtest.records.writer import RunWriter
-
-
-def read_tally(run: RunFolder) -> Tally:
-    tally = Tally(run.lock, run.cases)
-    tally.add(run.trials())
-    return tally
 
 
 def refusal(arm: str, reason: str) -> RefusedError:
@@ -26,7 +19,7 @@ def refusal(arm: str, reason: str) -> RefusedError:
 class Ledger:
     def __init__(self, writer: RunWriter, progress: Progress) -> None:
         self.writer, self._progress = writer, progress
-        self.tally = read_tally(writer.run)
+        self.tally = Tally.of(writer.run)
         self.servers = writer.run.servers()
         self._next_id = max((server.id for server in self.servers), default=-1) + 1
         self.has_served: set[str] = set()

@@ -3,7 +3,7 @@
 import itertools
 from pathlib import Path
 
-from abtest.cluster.ledger import read_tally
+from abtest.analysis.tally import Tally
 from abtest.cluster.loop import run_to_end
 from abtest.cluster.sites import sites_for
 from abtest.collect.capture import request_for
@@ -33,7 +33,7 @@ def reproduce(
 ) -> Reproduction:
     """`budget` is the most requests and the most launches."""
     check_destination(out)
-    target = choose(read_tally(run), trial)
+    target = choose(Tally.of(run), trial)
     pin = run.lock.arms[target.arm]
     if try_flags and pin.endpoint:
         raise InputError("an endpoint's flags cannot be changed")

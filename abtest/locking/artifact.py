@@ -1,11 +1,12 @@
 """Pin an artifact."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
 import msgspec
 
-from abtest.artifacts import effects
+from abtest.artifacts import effects, lineage
 from abtest.artifacts.checkpoint import Checkpoint, is_weights
 from abtest.artifacts.derive import check_derivable, derive
 from abtest.artifacts.formats import formats, weight_bytes
@@ -64,3 +65,11 @@ class Source:
         """The pin with its derived files, which takes the source's weights."""
         _, files = derive(self.checkpoint, pin.source_files, str(pin.quantize))
         return msgspec.structs.replace(pin, files=files)
+
+
+def lineage_of(base: ArtifactPin, arm: ArtifactPin, sources: Callable[[], tuple[Source, Source]]) -> lineage.Lineage:
+    """Their `sources` are opened only if the pins do not tell."""
+    if arm.source_weights == base.source_weights:
+        return lineage.Lineage("same", "both come from the same weight files")
+    one, other = sources()
+    return lineage.compare(one.checkpoint, one.tensors, other.checkpoint, other.tensors)

@@ -1,6 +1,6 @@
 """The confound guard: arms may differ only in what `vary` names."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from abtest.artifacts.effects import architecture
@@ -8,13 +8,13 @@ from abtest.errors import RefusedError
 from abtest.locking.differences import Difference, differences, listed
 from abtest.locking.lock import ArmPin, ArtifactPin, Lock, RuntimePin
 from abtest.runtimes.engine import flag_text
-from abtest.spec.file import ExperimentFile
 
 # What cannot help differing once its cause does. A consequence is neither a confound nor a second variable.
 _CONSEQUENCES = {
     "model": ("artifact", "config", "tokenizer", "encoding.files", "sampling.eos_token_ids", "prompts"),
-    "runtime.engine": ("runtime.version", "runtime.python"),
-    "runtime.python": ("runtime.version",),
+    "runtime.engine": ("runtime.version", "runtime.python", "runtime.packages"),
+    "runtime.python": ("runtime.version", "runtime.packages"),
+    "runtime.version": ("runtime.packages",),
     "tokenizer": ("prompts",),
     "encoding": ("prompts",),
     "encoding.name": ("encoding.encoder",),
@@ -25,6 +25,7 @@ _CONSEQUENCES = {
 _ALSO_ALLOWS = {
     "model": _CONSEQUENCES["model"],
     "tokenizer": ("prompts",),
+    "runtime.version": ("runtime.packages",),
     "hardware": ("runtime.gpus", "runtime.gpu_type", "runtime.nodes"),
 }
 
@@ -45,12 +46,13 @@ def arm_differences(lock: Lock, name: str) -> list[Difference]:
     return [difference for difference in found if not within(difference.path, explained)]
 
 
-def refuse_confounds(lock: Lock, file: ExperimentFile) -> None:
+def refuse_confounds(lock: Lock, at: Callable[..., str]) -> None:
+    """`at` gives the place of some keys of the experiment."""
     allowed = [*lock.vary, *(path for name in lock.vary for path in _ALSO_ALLOWS.get(name, ()))]
     for name, arm in lock.arms.items():
         if arm.endpoint and lock.candidates and "endpoint" not in lock.vary:
             raise RefusedError(
-                f'{file.at("arms", name, "endpoint")}: arm "{name}" is an endpoint, whose weights cannot be verified\n'
+                f'{at("arms", name, "endpoint")}: arm "{name}" is an endpoint, whose weights cannot be verified\n'
                 '  Add "endpoint" to vary. The result will then say that the arm is unpinned.'
             )
     for name in lock.candidates:
@@ -59,14 +61,14 @@ def refuse_confounds(lock: Lock, file: ExperimentFile) -> None:
             continue
         if confounds[0].path == "model":
             raise RefusedError(
-                f'{file.at("arms", name)}: arm "{name}" is a different model from "{lock.baseline}", '
+                f'{at("arms", name)}: arm "{name}" is a different model from "{lock.baseline}", '
                 f"not another quantization of it\n  {confounds[0].after}\n"
                 '  To compare them anyway, add "model" to vary. The result will then say nothing about quantization.'
             )
         lines = [found.describe(f"in {lock.baseline}", f"in {name}") for found in confounds]
         paths = ", ".join(dict.fromkeys(found.path.replace("prompts", "tokenizer") for found in confounds))
         raise RefusedError(
-            f'{file.at("arms", name)}: arm "{name}" differs from "{lock.baseline}" in more than vary allows'
+            f'{at("arms", name)}: arm "{name}" differs from "{lock.baseline}" in more than vary allows'
             f"{listed(lines)}\n  Make them equal, or add to vary: {paths}. "
             "With several things varied, a result cannot be pinned on one."
         )
@@ -76,11 +78,13 @@ def _differences(base: ArmPin, arm: ArmPin) -> Iterator[Difference]:
     if arm.lineage and arm.lineage.status == "different":
         yield Difference("model", base.artifact.label, arm.lineage.evidence)
     if base.endpoint or arm.endpoint:
-        servers = [" ".join(filter(None, (pin.endpoint, pin.served_model))) or None for pin in (base, arm)]
-        yield from differences(servers[0], servers[1], "endpoint")
+        yield from differences(_endpoint(base), _endpoint(arm), "endpoint")
     else:
         yield from _artifact_differences(base.artifact, arm.artifact)
         yield from differences(_runtime(base.runtime), _runtime(arm.runtime), "runtime")
+        if base.origin and arm.origin and (changed := list(differences(base.origin.packages, arm.origin.packages))):
+            before, after = (", ".join(f"{found.path} {found[side]}" for found in changed) for side in (1, 2))
+            yield Difference("runtime.packages", before, after)
     yield from differences(base.artifact.tokenizer, arm.artifact.tokenizer, "tokenizer")
     if arm.tokenizes_otherwise and base.artifact.tokenizer == arm.artifact.tokenizer:
         yield Difference("tokenizer", "one way to split the prompts", "another")
@@ -89,9 +93,14 @@ def _differences(base: ArmPin, arm: ArmPin) -> Iterator[Difference]:
         yield from differences(base.artifact.encoding_files, arm.artifact.encoding_files, "encoding.files")
     for section in ("encoding", "sampling", "capture", "mitigations"):
         yield from differences(getattr(base, section), getattr(arm, section), section)
-    if changed := [case for case in base.prompts if base.prompts[case] != arm.prompts[case]]:
-        case = changed[0]
+    if case := next((case for case in base.prompts if base.prompts[case] != arm.prompts[case]), None):
         yield Difference("prompts", f"ids {base.prompts[case][:12]} for {case}", f"ids {arm.prompts[case][:12]}")
+
+
+def _endpoint(pin: ArmPin) -> str | None:
+    # What answers at a URL in one run need not be what answered in another.
+    run = f"in run {pin.origin.run[:8]}" if pin.endpoint and pin.origin else None
+    return " ".join(filter(None, (pin.endpoint, pin.served_model, run))) or None
 
 
 def _artifact_differences(base: ArtifactPin, arm: ArtifactPin) -> Iterator[Difference]:

@@ -86,6 +86,15 @@ class EncodingPin(Pin, frozen=True, kw_only=True):
     special_tokens: str
 
 
+class Origin(Pin, frozen=True, kw_only=True):
+    """Where an arm was run, in a comparison across runs."""
+
+    run: str
+    arm: str
+    created: float
+    packages: Packages = {}
+
+
 class ArmPin(Pin, frozen=True, kw_only=True):
     endpoint: str | None = None
     served_model: str | None = None
@@ -103,6 +112,7 @@ class ArmPin(Pin, frozen=True, kw_only=True):
     replicas: int = 1
     prompts: dict[str, str]
     """The hash of each case's prompt ids."""
+    origin: Origin | None = None
 
     @property
     def defences(self) -> Mitigations:
@@ -123,6 +133,20 @@ class LoadPin(Pin, frozen=True, kw_only=True):
     cancel: float = 0
     checks: str | None = None
     """The load that this one is a serial check of."""
+
+    @property
+    def description(self) -> str:
+        shape = {
+            "fixed": f"{self.concurrency} requests in flight" if self.concurrency > 1 else "one request at a time",
+            "burst": f"bursts of {self.concurrency} requests",
+            "poisson": f"{self.rate or 0:g} requests a second",
+        }
+        features = [
+            self.cache and f"a {self.cache} cache",
+            self.background_tokens and f"prefills of {self.background_tokens:,} tokens beside them",
+            self.cancel and f"{self.cancel:.0%} of requests cancelled",
+        ]
+        return ", ".join([shape[self.shape], *map(str, filter(None, features))])
 
     @property
     def repeats(self) -> int:

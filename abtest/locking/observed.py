@@ -14,7 +14,7 @@ from abtest.locking.lock import Lock
 ARTIFACT_CHOICES = ("quantization", "moe_kernel")
 
 _HARDWARE = ("hardware", "runtime.gpus", "runtime.gpu_type", "runtime.nodes")
-_BUILD = ("runtime.engine", "runtime.version", "runtime.python")
+_BUILD = ("runtime.engine", "runtime.version", "runtime.python", "runtime.packages")
 
 
 class Observed(msgspec.Struct, frozen=True, omit_defaults=True):

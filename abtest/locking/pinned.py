@@ -13,7 +13,7 @@ def checked(file: ExperimentFile, progress: Progress, resumed: Lock | None = Non
     resolved = resolve(file, earlier, progress)
     if earlier:
         refuse_drift(without_completion(earlier), resolved.lock, *_wording(file, resumed))
-    refuse_confounds(resolved.lock, file)
+    refuse_confounds(resolved.lock, file.at)
     return resolved
 
 

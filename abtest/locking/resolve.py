@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from abtest.artifacts import lineage
 from abtest.environments.install import Packages
 from abtest.errors import RefusedError
-from abtest.locking.artifact import Source
+from abtest.locking.artifact import Source, lineage_of
 from abtest.locking.differences import differences, listed
 from abtest.locking.loads import pin_loads
 from abtest.locking.lock import FORMAT, ArmPin, ArtifactPin, Lock
@@ -196,8 +196,5 @@ def _lineage(
     baseline = next(iter(arms))
     if name == baseline or arms[name].endpoint or arms[baseline].endpoint:
         return None
-    if artifacts[name].source_weights == artifacts[baseline].source_weights:
-        return lineage.Lineage("same", "both come from the same weight files")
-    one, other = sources[baseline], sources[name]
     with file.blame("arms", name, "artifact"):
-        return lineage.compare(one.checkpoint, one.tensors, other.checkpoint, other.tensors)
+        return lineage_of(artifacts[baseline], artifacts[name], lambda: (sources[baseline], sources[name]))

@@ -1,7 +1,8 @@
 """A run folder, for reading. docs/run-format.md describes its files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -9,8 +10,8 @@ import msgspec
 from abtest.dsml.prompt import Prompt, pack
 from abtest.errors import InputError
 from abtest.locking.lock import Lock, read_lock, read_versioned
-from abtest.records.lines import read_lines
-from abtest.records.trial import Server, Trial
+from abtest.records.lines import decode_lines, read_lines
+from abtest.records.trial import Server, Trial, TrialKey
 from abtest.workloads.case import Case
 
 FORMAT = 1
@@ -23,6 +24,8 @@ PROMPTS = "prompts.jsonl"
 TRIALS = "trials.jsonl"
 SERVERS = "servers.jsonl"
 SUMMARY = "summary.json"
+REPORT = "report.html"
+MARKDOWN = "summary.md"
 LOGS = "logs"
 
 
@@ -66,8 +69,20 @@ class RunFolder:
     def trials(self) -> Iterator[Trial]:
         return read_lines(self.path / TRIALS, Trial)
 
+    def find(self, keys: Set[TrialKey]) -> dict[TrialKey, Trial]:
+        """Only the lines that are wanted are decoded whole."""
+        key_of, trial_of = msgspec.json.Decoder(TrialKey).decode, msgspec.json.Decoder(Trial).decode
+
+        def decode(line: bytes) -> tuple[TrialKey, Trial] | None:
+            return (key, trial_of(line)) if (key := key_of(line)) in keys else None
+
+        return dict(islice(filter(None, decode_lines(self.path / TRIALS, decode)), len(keys)))
+
     def servers(self) -> list[Server]:
         return list({server.id: server for server in read_lines(self.path / SERVERS, Server)}.values())
+
+    def log_path(self, server: Server) -> Path:
+        return self.path / LOGS / f"{server.arm}-{server.id}.log"
 
     def prompts(self) -> dict[str, Prompt]:
         chunks: list[bytes] = []

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,14 +13,18 @@ from abtest.errors import AbtestError, InputError
 Record = TypeVar("Record")
 
 _SYNC_SECONDS = 2.0
+_BUFFER_BYTES = 2**20
 
 
 def read_lines(path: Path, type: type[Record]) -> Iterator[Record]:
+    return decode_lines(path, msgspec.json.Decoder(type).decode)
+
+
+def decode_lines(path: Path, decode: Callable[[bytes], Record]) -> Iterator[Record]:
     """A last line that was cut short was never stored, and is passed over."""
     if not path.exists():
         return
-    decode = msgspec.json.Decoder(type).decode
-    with path.open("rb") as file:
+    with path.open("rb", _BUFFER_BYTES) as file:
         for number, line in enumerate(file, 1):
             try:
                 if line.strip():

@@ -15,6 +15,9 @@ from abtest.spec.file import ExperimentFile
 
 def restore(run: RunFolder, progress: Progress) -> Resolved:
     """Its secrets were never stored, so a secret variable comes from this process's environment."""
+    if origins := [arm.origin for arm in run.lock.arms.values() if arm.origin]:
+        runs = ", ".join(dict.fromkeys(origin.run for origin in origins))
+        raise InputError(f"{run.path} compares arms of other runs\n  Use one of those. Their ids are {runs}.")
     stored = ExperimentFile(run.path / folder.EXPERIMENT).experiment.model_dump(exclude_unset=True)
     for name, arm in stored["arms"].items():
         runtime = arm.get("runtime", {})

@@ -13,6 +13,12 @@ from abtest.runtimes.wire import Completion
 _Small = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
+class TrialKey(msgspec.Struct, frozen=True, gc=False):
+    arm: str
+    load: str
+    index: int
+
+
 class Trial(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     arm: str
     load: str
@@ -36,6 +42,18 @@ class Trial(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     later: list[Completion] = []
     """Retries and later turns, in order."""
     error: str | None = None
+
+    @property
+    def id(self) -> str:
+        return trial_id(self.arm, self.load, self.index)
+
+    @property
+    def completions(self) -> list[Completion]:
+        return [self.completion, *self.later] if self.completion else []
+
+    @property
+    def output_tokens(self) -> int:
+        return sum([len(completion.ids or ()) for completion in self.completions])
 
 
 class Delivery(msgspec.Struct, omit_defaults=True, kw_only=True):

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from uuid import uuid4
 
@@ -12,14 +14,18 @@ from filelock import FileLock, Timeout
 from abtest.dsml.prompt import Prompt, unpack
 from abtest.errors import InputError
 from abtest.files import write_atomically
+from abtest.locking.lock import Lock
 from abtest.locking.resolve import Resolved
 from abtest.records import folder
 from abtest.records.folder import Manifest, RunFolder, StoredPrompt, holds_a_run
 from abtest.records.lines import Appender
 from abtest.records.trial import Server, Trial
 from abtest.secrets import redacted
+from abtest.spec.file import ExperimentFile
 from abtest.version import __version__
+from abtest.workloads.case import Case
 
+_TRIALS_A_WRITE = 1024
 _WRITER_LOCK = ".writer"
 
 
@@ -29,17 +35,16 @@ class RunWriter:
         self._trials, self._servers = trials, servers
 
     def add_trials(self, trials: Iterable[Trial]) -> None:
-        self._trials.append(trials)
+        remaining = iter(trials)
+        while batch := list(islice(remaining, _TRIALS_A_WRITE)):
+            self._trials.append(batch)
 
     def save_server(self, server: Server) -> None:
         self._servers.append([server])
 
-    def log_path(self, server: Server) -> Path:
-        return self.run.path / folder.LOGS / f"{server.arm}-{server.id}.log"
-
     def add_log(self, server: Server, text: str) -> None:
         if text:
-            with self.log_path(server).open("a", encoding="utf-8") as log:
+            with self.run.log_path(server).open("a", encoding="utf-8") as log:
                 log.write(text)
 
 
@@ -63,8 +68,24 @@ def is_being_written(path: Path) -> bool:
         return True
 
 
+@dataclass(frozen=True)
+class Contents:
+    """What a run holds before its first trial."""
+
+    lock: Lock
+    cases: list[Case]
+    prompts: Iterable[Prompt]
+    file: ExperimentFile | None
+    """None for a comparison across runs."""
+
+    @classmethod
+    def of(cls, resolved: Resolved) -> "Contents":
+        prompts = (asked.prompt for arm in resolved.questions.values() for asked in arm)
+        return cls(resolved.lock, resolved.cases, prompts, resolved.file)
+
+
 @contextmanager
-def writing(path: Path, resolved: Resolved, run_id: str | None = None) -> Iterator[RunWriter]:
+def writing(path: Path, contents: Contents, run_id: str | None = None) -> Iterator[RunWriter]:
     """Start a run in `path`, or go on with the one that is there."""
     with ExitStack() as stack:
         path.mkdir(parents=True, exist_ok=True)
@@ -73,7 +94,7 @@ def writing(path: Path, resolved: Resolved, run_id: str | None = None) -> Iterat
         except Timeout:
             raise InputError(f"another abtest is writing to {path}") from None
         if not holds_a_run(path):
-            _create(path, resolved, run_id or uuid4().hex)
+            _create(path, contents, run_id or uuid4().hex)
         (path / folder.LOGS).mkdir(exist_ok=True)
         trials, servers = (
             stack.enter_context(closing(Appender(path / name))) for name in (folder.TRIALS, folder.SERVERS)
@@ -81,15 +102,16 @@ def writing(path: Path, resolved: Resolved, run_id: str | None = None) -> Iterat
         yield RunWriter(RunFolder(path), trials, servers)
 
 
-def _create(path: Path, resolved: Resolved, run_id: str) -> None:
-    resolved.lock.write(path / folder.LOCK)
-    experiment = redacted(resolved.file.experiment.model_dump(exclude_unset=True))
-    write_atomically(path / folder.EXPERIMENT, msgspec.json.format(msgspec.json.encode(experiment)))
-    prompts = {asked.prompt.hash: asked.prompt for arm in resolved.questions.values() for asked in arm}
-    for name, records in ((folder.CASES, resolved.cases), (folder.PROMPTS, _stored(prompts.values()))):
+def _create(path: Path, contents: Contents, run_id: str) -> None:
+    contents.lock.write(path / folder.LOCK)
+    if file := contents.file:
+        experiment = redacted(file.experiment.model_dump(exclude_unset=True))
+        write_atomically(path / folder.EXPERIMENT, msgspec.json.format(msgspec.json.encode(experiment)))
+    prompts = {prompt.hash: prompt for prompt in contents.prompts}
+    for name, records in ((folder.CASES, contents.cases), (folder.PROMPTS, _stored(prompts.values()))):
         write_atomically(path / name, (msgspec.json.encode(record) + b"\n" for record in records))
     # Last, because its presence says that the rest is there.
-    manifest = Manifest(folder.FORMAT, run_id, __version__, time.time(), str(resolved.file.folder))
+    manifest = Manifest(folder.FORMAT, run_id, __version__, time.time(), str(file.folder) if file else "")
     write_atomically(path / folder.MANIFEST, msgspec.json.encode(manifest))
 
 

@@ -1,1 +1,1 @@
-"""The summary, for the terminal and MLflow."""
+"""The summary, for a terminal, a page, a pull request, a data frame and MLflow."""

@@ -2,9 +2,12 @@
 
 import textwrap
 from collections.abc import Iterator
+from pathlib import Path
 
 from abtest.analysis.answer import figures, points
-from abtest.analysis.summary import Comparison, LoadAnalysis, Result, Summary
+from abtest.analysis.summary import Comparison, LoadAnalysis, Result, Summary, Tracking
+from abtest.records.folder import REPORT
+from abtest.reporting.tracking.store import DEFAULT_PORT
 from abtest.text import paragraphs, table
 
 _LOG_LINES = 12
@@ -34,8 +37,6 @@ def render_summary(summary: Summary) -> str:
 
 
 def _results(summary: Summary) -> str:
-    verdicts: dict[tuple[str, str], str] = {(found.arm, found.load): found.verdict for found in summary.comparisons}
-    baseline = next(iter(summary.arms))
     rows = [["arm", "load", "valid", "well-formed", "grounded", "errors", "verdict", "top findings"]]
     rows += [
         [
@@ -45,12 +46,16 @@ def _results(summary: Summary) -> str:
             _rate(result.well_formed, result),
             _rate(result.grounded, result),
             str(result.errors),
-            "baseline" if result.arm == baseline else verdicts.get((result.arm, result.load), "-"),
-            ", ".join(f"{finding} {count}" for finding, count in list(result.findings.items())[:3]),
+            summary.verdict_of(result),
+            top_findings(result),
         ]
         for result in summary.results
     ]
     return table(rows)
+
+
+def top_findings(result: Result) -> str:
+    return ", ".join(f"{finding} {count}" for finding, count in list(result.findings.items())[:3])
 
 
 def _after_parser(result: Result) -> str:
@@ -155,5 +160,13 @@ def _servers(result: Result) -> Iterator[str]:
 def _whereabouts(summary: Summary) -> Iterator[str]:
     if summary.folder:
         yield f"Records: {summary.folder}"
-    if tracking := summary.mlflow:
-        yield f"MLflow:  run {tracking.run_id} at {tracking.link or tracking.uri}"
+        yield f"Report:  {Path(summary.folder, REPORT)}"
+    if summary.mlflow:
+        yield dashboard_line(summary.mlflow)
+
+
+def dashboard_line(tracking: Tracking) -> str:
+    if tracking.link:
+        return f"MLflow:  run {tracking.run_id} at {tracking.link}"
+    link = tracking.charts_at(f"http://127.0.0.1:{DEFAULT_PORT}")
+    return f"MLflow:  run {tracking.run_id}, which `abtest ui` serves at {link}"

@@ -1,9 +1,11 @@
 """The experiment as a whole."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from abtest.errors import InputError
 from abtest.spec.arm import Arm, ArmSettings, Artifact, Encoding, Runtime, Sampling
 from abtest.spec.load import Load, Trials
 from abtest.spec.mitigations import Mitigations
@@ -19,7 +21,7 @@ _SECTIONS: dict[str, type[Section]] = {
 }
 _VARIABLES = [
     *("artifact", "model", "tokenizer", "config", "endpoint", "hardware", "capture", "mitigations"),
-    *("runtime", "encoding", "encoding.files", "sampling", "sampling.eos_token_ids"),
+    *("runtime", "runtime.packages", "encoding", "encoding.files", "sampling", "sampling.eos_token_ids"),
     *(f"{name}.{field}" for name in list(_SECTIONS)[1:] for field in _SECTIONS[name].model_fields),
 ]
 
@@ -34,6 +36,18 @@ def _variable(path: str) -> str:
     if lower not in _VARIABLES:
         raise ValueError(f'"{path}" is nothing that arms can differ in\n  {suggestion(path, _VARIABLES)}')
     return lower
+
+
+def variables(names: Iterable[str]) -> list[str]:
+    """`vary` from a command line, where commas may stand between names."""
+    try:
+        return [
+            _variable(path.strip())
+            for name in ([names] if isinstance(names, str) else names)
+            for path in name.split(",")
+        ]
+    except ValueError as error:
+        raise InputError(f"vary: {error}") from None
 
 
 OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
@@ -52,6 +66,8 @@ class Experiment(ArmSettings):
     margin: Annotated[Number, Field(gt=0, lt=1)] = 0.02
     """A smaller difference in validity counts as equivalent. 0.02 is two points."""
     seed: Integer = 0
+    stop_early: bool = True
+    """Release an arm once its verdicts are settled."""
     share_server: bool = False
     """Run all loads on one server, in place of a fresh one for each."""
     request_timeout: Seconds = 3600

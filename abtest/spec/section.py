@@ -1,11 +1,13 @@
 """What every mapping in the experiment file has in common."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
+
+from abtest.errors import InputError
 
 
 def suggestion(word: str, valid: Iterable[str]) -> str:
@@ -13,6 +15,12 @@ def suggestion(word: str, valid: Iterable[str]) -> str:
     close = [name for name in names if name.startswith(word.lower())]
     close += get_close_matches(word.lower(), names, n=1, cutoff=0.5)
     return f'Did you mean "{close[0]}"?' if close else f"Valid here: {', '.join(names)}."
+
+
+def one_of(kind: str, name: str | None, valid: Collection[str]) -> None:
+    """Refuses a name that is given and is not valid."""
+    if name is not None and name not in valid:
+        raise InputError(f'there is no {kind} called "{name}"\n  {suggestion(name, valid)}')
 
 
 def problem_at(key: str, message: str) -> PydanticCustomError:

@@ -31,8 +31,8 @@ class Episode:
     def __init__(self, case: Case, tools: Toolbox, mitigations: Mitigations) -> None:
         self.case = case
         """As it now stands: the conversation so far, and what is expected next."""
-        self.raw: Finding | None = None
-        """The first finding in any turn's first attempt."""
+        self.first_fault: tuple[int, Judgment] | None = None
+        """The earliest first attempt at a turn that has a finding: which reply it was, and its judgment."""
         self.repaired: Finding | None = None
         """The first that was left after repairs and retries."""
         self.course: Course = "ended"
@@ -41,16 +41,22 @@ class Episode:
         self.has_ended = False
         self._tools, self._mitigations = tools, mitigations
         self._steps = iter(case.steps)
-        self._turn = self._retries = 0
+        self._turn = self._retries = self._replies = 0
         self._last_calls: object = None
         self._has_erred = False
+
+    @property
+    def raw(self) -> Finding | None:
+        return self.first_fault[1].finding if self.first_fault else None
 
     def advance(self, judgment: Judgment, said: Message) -> bool:
         """Take in a reply, whose text outside any calls is `said`. Returns whether another request follows."""
         if not self._retries:
-            self.raw = self.raw or judgment.finding
+            if judgment.finding and not self.first_fault:
+                self.first_fault = (self._replies, judgment)
             if self._turn:
                 self.course = max(self.course, self._course_of(judgment, said), key=COURSES.index)
+        self._replies += 1
         judgment = self._aliased(judgment)
         self.calls = judgment.calls
         # Only what a gateway could see for itself: it does not know what was expected.

@@ -50,6 +50,7 @@ def test_the_gate_fails_an_arm_that_drops_most_requests(cli, serve, endpoints):
 
 
 def test_judging_loads_no_heavy_library():
-    program = "import sys, abtest.cli.experiments, abtest.cli.failures, abtest.workloads.captured; print(*sys.modules)"
+    program = "import sys, abtest.cli.experiments, abtest.cli.results, abtest.cli.diagnosis"
+    program += ", abtest.workloads.captured; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert not {"ray", "mlflow", "numpy", "pydantic", "aiohttp"} & set(loaded)

@@ -31,3 +31,10 @@ BAD = block(invoke("bash", command="ls"))
 
 def request(text="List the files.", **fields):
     return {"messages": [{"role": "user", "content": text}], "tools": [TOOL], **fields}
+
+
+# Whatever a page, a terminal or a spreadsheet might act on.
+HOSTILE = (
+    "=HYPERLINK(1) </pre></script><script>window.pwned=1</script><img src=/planted onerror=window.pwned=1> "
+    "![x](/planted) [link](/planted) http://127.0.0.1:9/planted **bold** ``` @everyone \x1b[2J\x1b]0;title\x07"
+)

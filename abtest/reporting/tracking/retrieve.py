@@ -9,13 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
-from abtest.analysis.summary import Summary
+from abtest.analysis.summary import Summary, Tracking
 from abtest.errors import InputError
 from abtest.records import folder
 from abtest.records.folder import RunFolder, holds_a_run
 from abtest.records.writer import is_being_written
-from abtest.reporting.remote import RemoteRun
-from abtest.reporting.store import mlflow_client
+from abtest.reporting.tracking.abandoned import end_silent_runs
+from abtest.reporting.tracking.remote import RUN_TAG, RemoteRun, experiment_ids
+from abtest.reporting.tracking.store import local_store, mlflow_client, public_uri
 
 RUNS = Path("runs")
 
@@ -33,12 +34,33 @@ def find_run(run: str | Path) -> RunFolder:
     return RunFolder(path)
 
 
+def find_tracking(run: Path | None) -> Tracking | None:
+    """Of a run, or of the latest. None for a folder that this store has not seen."""
+    if run is None and (store := local_store()) and not store.exists():
+        raise InputError(f"{store} does not exist\n  Go to where you ran abtest, or name a run's folder.")
+    if run is not None and is_mlflow_id(run):
+        return RemoteRun.find(str(run)).tracking
+    condition = f"tags.`{RUN_TAG}` " + ("!= ''" if run is None else f"= '{RunFolder(run).manifest.id}'")
+    with mlflow_client() as client:
+        experiments = experiment_ids(client)
+        end_silent_runs(client, experiments)
+        for found in client.search_runs(experiments, condition, max_results=1):
+            return RemoteRun.find(found.info.run_id).tracking
+    if run is None:
+        raise InputError(f"MLflow at {public_uri()} has no run of abtest's")
+    return None
+
+
+def new_folder(name: str) -> Path:
+    stem = re.sub(r"[^\w-]+", "-", name)[:60]
+    return RUNS / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid4().hex[:4]}"
+
+
 @contextmanager
 def destination(name: str, out: Path | None) -> Iterator[tuple[Path, str | None]]:
     """The folder to write a run to, and the id that MLflow already knows it by, if any."""
     if out is None:
-        stem = re.sub(r"[^\w-]+", "-", name)[:60]
-        yield RUNS / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid4().hex[:4]}", None
+        yield new_folder(name), None
     elif is_mlflow_id(out):
         remote = RemoteRun.find(str(out))
         remote.refuse_second_writer()

@@ -42,7 +42,7 @@ def reproduce(
     `budget` is the most requests to send. `flags` also finds the flags that matter, at one launch each.
     """
     from abtest.diagnosis.reproduce import reproduce
-    from abtest.reporting.retrieve import find_run
+    from abtest.reporting.tracking.retrieve import find_run
 
     folder = None if out is None else Path(out)
     return reproduce(find_run(Path(run)), trial, folder, address, (budget, launches), flags, progress)
@@ -107,7 +107,7 @@ def diagnose(
 def parsers(source: StrPath, runtimes: Sequence[str], *, progress: Progress = SILENT) -> list[Parsed]:
     """Put raw completions, from a file or a run, through the real parsers of runtimes such as "vllm==0.36.0"."""
     from abtest.diagnosis.parsers import completions_of, through_parsers
-    from abtest.reporting.retrieve import find_run, is_mlflow_id
+    from abtest.reporting.tracking.retrieve import find_run, is_mlflow_id
     from abtest.workloads.captured import judge_captured
 
     path = Path(source)

@@ -10,13 +10,16 @@ from uuid import uuid4
 
 from abtest.analysis.summary import Tracking
 from abtest.errors import AbtestError, InputError
-from abtest.reporting.store import TrackingError, mlflow_client, public_uri
+from abtest.reporting.tracking.store import TrackingError, has_server, mlflow_client, public_uri
+from abtest.reporting.tracking.view import save_view
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 RUN_TAG = "abtest.run"
 """The id in the run's manifest, on the parent and its children."""
+WRITER_TAG = "abtest.writer"
+"""Which process published last."""
 HEARTBEAT_TAG = "abtest.heartbeat"
 HEARTBEAT_SECONDS = 3
 
@@ -53,7 +56,9 @@ class RemoteRun:
             experiment = experiment_id(client, name)
             run = client.create_run(experiment, tags={RUN_TAG: manifest_id}, run_name=name)
             client.update_run(run.info.run_id, "SCHEDULED")
-        return cls(Tracking(public_uri(), experiment, run.info.run_id), manifest_id)
+            tracking = Tracking(public_uri(), experiment, run.info.run_id)
+            save_view(client, tracking, name, {})
+        return cls(tracking, manifest_id)
 
     def refuse_second_writer(self) -> None:
         """By watching the heartbeat, so no clocks need agree and a crashed writer holds nothing."""
@@ -94,10 +99,17 @@ def experiment_id(client: "MlflowClient", name: str) -> str:
     return str(experiment.experiment_id)
 
 
+def experiment_ids(client: "MlflowClient") -> list[str]:
+    pages = [client.search_experiments()]
+    while pages[-1].token:
+        pages.append(client.search_experiments(page_token=pages[-1].token))
+    return [experiment.experiment_id for page in pages for experiment in page]
+
+
 def refuse_local_store(name: str) -> None:
     """Results that a job leaves on a node would die with the cluster."""
     problem = None
-    if not public_uri().startswith(("http", "databricks")):
+    if not has_server():
         problem = "MLFLOW_TRACKING_URI does not name an MLflow server"
     else:
         with mlflow_client() as client:

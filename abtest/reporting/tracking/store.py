@@ -13,9 +13,15 @@ from abtest.secrets import scrub, without_credentials
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-_DEFAULTS = {
+DEFAULT_PORT = 5000
+QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+}
+"""For clients and servers: no telemetry, no download of prices, and no pool of job workers."""
+
+_DEFAULTS = QUIET | {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     # The defaults would wait minutes for a server that is down. Publishing can always be done again.
@@ -44,6 +50,14 @@ def mlflow_client() -> Iterator["MlflowClient"]:
     except Exception as error:  # each store and artifact backend raises its own kinds
         reason = str(error).partition("\n")[0][:300]
         raise TrackingError(scrub(f"MLflow at {public_uri()}: {reason}")) from error
+
+
+def has_server() -> bool:
+    return tracking_uri().startswith(("http", "databricks"))
+
+
+def local_store() -> Path | None:
+    return Path(uri.removeprefix("sqlite:///")) if (uri := tracking_uri()).startswith("sqlite:///") else None
 
 
 def public_uri() -> str:

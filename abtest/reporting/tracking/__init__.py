@@ -1,0 +1,1 @@
+"""MLflow: publish a run, find it again, and serve the dashboard."""
