@@ -61,12 +61,14 @@ class Vllm(Engine):
         defaults: dict[str, Any] = {"enable-prompt-tokens-details": True}
         if capture != "tokens":
             defaults |= _V4_CHAT
+        # vLLM would give up after ten minutes. runtime.start_timeout is the limit that counts.
+        env = {"VLLM_ENGINE_READY_TIMEOUT_S": "86400"}
         if not seat.gpus:
             defaults["enforce-eager"] = True
+            env["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"  # spares importing everything twice
         elif seat.gpus > 1 and not flags.keys() & {*_PARALLELISM, "tp", "dp", "pp"}:
             defaults["tensor-parallel-size"] = seat.gpus
-        # vLLM would give up after ten minutes. runtime.start_timeout is the limit that counts.
-        return Settings(defaults, {"VLLM_ENGINE_READY_TIMEOUT_S": "86400"})
+        return Settings(defaults, env)
 
     def owned(self, seat: Seat, env: Mapping[str, str]) -> Settings:
         flags: dict[str, Any] = {

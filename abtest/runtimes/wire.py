@@ -43,6 +43,13 @@ class Completion(msgspec.Struct, omit_defaults=True, gc=False):
     begun: str = ""
     """What a forced call put in the model's mouth, ahead of `text`."""
 
+    @property
+    def shown(self) -> str:
+        """The text within which its faults' offsets count."""
+        if self.text is None:
+            return self.message.content if self.message else ""
+        return self.begun + self.text
+
 
 class BadReplyError(Exception):
     """The server answered, but not with a completion."""

@@ -1,10 +1,12 @@
 """Attention over vLLM's paged KV cache, as a transformers attention function.
 
-A step's tokens travel as one flat sequence. Its requests are grouped into tiles, and a tile gathers each
-distinct block once, so a prefix shared through the prefix cache is read once for the whole tile.
+A step's tokens travel as one flat sequence, which is cut into tiles. A tile reads the blocks that all its tokens share
+once, and then each token's own, so a prefix shared through the prefix cache costs little.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,6 @@ import torch
 from numpy.typing import NDArray
 
 NAME = "abtest_paged"
-_REQUESTS_PER_TILE = 16
 
 
 @dataclass(frozen=True)
@@ -26,38 +27,38 @@ class Span:
 @dataclass(frozen=True)
 class Tile:
     rows: slice
-    blocks: torch.Tensor
+    shared: torch.Tensor
+    own: torch.Tensor
+    """The same number of blocks for each token, one token after another."""
     mask: torch.Tensor
 
 
 class PagedStep:
     """Where a step's keys and values go, and what each of its tokens may read. All layers share it."""
 
-    def __init__(self, cache: torch.Tensor, spans: list[Span], queries_per_key: int) -> None:
+    def __init__(self, cache: torch.Tensor, spans: list[Span]) -> None:
         self.cache = cache  # [layer, key or value, head, block, offset, channel]
         size = cache.shape[4]
         slots = [span.blocks[span.positions // size] * size + span.positions % size for span in spans]
         self.slots = torch.from_numpy(np.concatenate(slots))
         self.tiles: list[Tile] = []
         row = 0
-        for first in range(0, len(spans), _REQUESTS_PER_TILE):
-            blocks, visible = _visibility(spans[first : first + _REQUESTS_PER_TILE], size)
-            mask = torch.where(torch.from_numpy(visible), 0.0, -torch.inf).to(cache.dtype)
-            rows = slice(row, row + len(visible))
-            self.tiles.append(Tile(rows, torch.from_numpy(blocks), mask.repeat(queries_per_key, 1)))
-            row = rows.stop
+        for group in _groups(spans):
+            positions = np.concatenate([span.positions for span in group])
+            width = max(len(span.blocks) for span in group)
+            # What pads a short request lies after its position, and so is masked.
+            table = np.stack([np.resize(span.blocks, width) for span in group])
+            shared = int(np.cumprod((table == table[0]).all(axis=0)).sum())
+            visible = torch.from_numpy(np.arange(width * size) <= positions[:, None, None])
+            mask = torch.where(visible, 0.0, -torch.inf).to(cache.dtype)
+            blocks = (torch.from_numpy(part.ravel()) for part in (table[0, :shared], table[:, shared:]))
+            self.tiles.append(Tile(slice(row, row := row + len(positions)), *blocks, mask=mask))
 
 
-def _visibility(spans: list[Span], block_size: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """The tile's distinct blocks, and for each of its tokens which of their slots it attends to."""
-    blocks = np.unique(np.concatenate([span.blocks for span in spans]))
-    visible = []
-    for span in spans:
-        position_of_slot = np.full((len(blocks), block_size), np.iinfo(np.int64).max)
-        own = np.arange(len(span.blocks) * block_size).reshape(-1, block_size)
-        position_of_slot[np.searchsorted(blocks, span.blocks)] = own
-        visible.append(position_of_slot.ravel() <= span.positions[:, None])
-    return blocks, np.concatenate(visible)
+def _groups(spans: list[Span]) -> Iterator[list[Span]]:
+    """Each prefill by itself, and neighbours that decode together."""
+    for decodes, group in groupby(spans, key=lambda span: len(span.positions) == 1):
+        yield from [list(group)] if decodes else ([span] for span in group)
 
 
 def paged_attention(
@@ -74,12 +75,29 @@ def paged_attention(
     cache = step.cache[module.layer_idx]
     _, key_heads, _, _, channels = cache.shape
     cache.view(2, key_heads, -1, channels)[:, :, step.slots] = torch.cat([key, value])
+    # [key head, token, query head of that key head, channel]
+    queries = (query[0] * scaling).unflatten(0, (key_heads, -1)).transpose(1, 2).contiguous()
     by_block = cache.view(2 * key_heads, cache.shape[2], -1)
-    outputs = []
-    for tile in step.tiles:
-        keys, values = by_block.index_select(1, tile.blocks).view(2, key_heads, -1, channels)
-        queries = query[0, :, tile.rows].reshape(key_heads, -1, channels)
-        # In bf16 this is more than twice as fast as torch's fused CPU attention.
-        weights = torch.baddbmm(tile.mask, queries, keys.mT, alpha=scaling).softmax(-1)
-        outputs.append((weights @ values).view(query.shape[1], -1, channels))
-    return torch.cat(outputs, dim=1).transpose(0, 1)[None], None
+    output = torch.cat([_attend(queries[:, tile.rows], by_block, tile) for tile in step.tiles], dim=1)
+    return output.transpose(0, 1).flatten(1, 2)[None], None
+
+
+def _attend(queries: torch.Tensor, by_block: torch.Tensor, tile: Tile) -> torch.Tensor:
+    """In bf16 this is several times as fast as torch's fused CPU attention."""
+    heads, tokens, _, channels = queries.shape
+    # Each part is read by all tokens at once, or by each by itself.
+    parts = [
+        (by_block.index_select(1, blocks).view(2, heads * readers, -1, channels), heads * readers)
+        for blocks, readers in ((tile.shared, 1), (tile.own, tokens))
+        if len(blocks)
+    ]
+    scores = [
+        torch.bmm(queries.reshape(batch, -1, channels), keys.mT).view(*queries.shape[:3], -1)
+        for (keys, _), batch in parts
+    ]
+    weights = torch.cat(scores, dim=-1).add_(tile.mask).softmax(-1).split([part.shape[-1] for part in scores], dim=-1)
+    first, *rest = (
+        torch.bmm(weight.reshape(batch, -1, values.shape[1]), values).view(queries.shape)
+        for weight, ((_, values), batch) in zip(weights, parts, strict=True)
+    )
+    return sum(rest, first)

@@ -97,8 +97,8 @@ class Worker(WorkerBase):
         self.requests[new.req_id] = Request(new.req_id, slot, list(new.block_ids[0]), new.num_computed_tokens)
 
     def sample_tokens(self, grammar: Any) -> Any:
-        # Sorted by blocks, requests with a common prefix fall into one attention tile.
-        requests = sorted((self.requests[name] for name in self.scheduled), key=lambda request: request.blocks)
+        # Those that decode come together, and so fall into one attention tile.
+        requests = [self.requests[name] for name in sorted(self.scheduled, key=self.scheduled.__getitem__)]
         spans = [
             Span(request.computed + np.arange(self.scheduled[request.id]), np.array(request.blocks))
             for request in requests
@@ -113,7 +113,7 @@ class Worker(WorkerBase):
             return self._accept(batch, self.sampler(logits, batch))
 
     def logits(self, batch: Any, spans: list[Span]) -> torch.Tensor:
-        step = PagedStep(self.cache, spans, self.shape.num_attention_heads // self.shape.num_key_value_heads)
+        step = PagedStep(self.cache, spans)
         output = self.model(
             batch.input_ids[None],
             position_ids=batch.positions[None],
