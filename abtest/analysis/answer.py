@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from abtest.analysis.stopping import soak_requests
 from abtest.analysis.summary import ArmSummary, Comparison, Estimate, LoadAnalysis, LoadEffect, Result
 from abtest.locking.lock import Lock
 
@@ -97,7 +98,9 @@ def _verdict(lock: Lock, found: Comparison) -> str:
         )
     shown = figures(found)
     if found.verdict == "equivalent":
-        return f"{found.arm} is equivalent to {found.baseline}{under}: {shown}, inside ±{100 * lock.margin:g}."
+        return f"{found.arm} is equivalent to {found.baseline}{under}: {shown}, inside ±{100 * lock.margin:g}." + (
+            "" if found.soaked else " That is without a soak, in which later faults would show."
+        )
     shown = "no pair is complete" if found.difference is None else shown
     return f"{found.arm} against {found.baseline} is inconclusive{under}: {shown}. {_way_out(lock, found)}"
 
@@ -123,6 +126,8 @@ def figures(found: Comparison | Estimate | LoadEffect) -> str:
 def _way_out(lock: Lock, found: Comparison) -> str:
     if found.trials_to_settle:
         return f"About {found.trials_to_settle:,} trials an arm would settle it."
+    if not found.soaked and max(map(abs, found.interval)) <= lock.margin:
+        return f"It takes {soak_requests(lock.loads[found.load]):,} pairs under this load to clear an arm."
     if found.pairs < lock.loads[found.load].trials and not lock.loads[found.load].seconds:
         return "Finish the run."
     if found.pairs_with_errors:

@@ -43,6 +43,11 @@ def _about_arm(name: str, arm: ArmSummary, tally: Tally, servers: Sequence[Serve
         yield f"ran on stock {arm.runtime} on {arm.hardware}, driver {arm.driver or 'unknown'}"
     if forcing := [key for key in ("force_tool", "constrain") if key in tally.lock.arms[name].mitigations]:
         yield f"with {' and '.join(forcing)}, even a first attempt is not wholly the model's own"
+    if any(server.host is not None or server.id in {other.host for other in servers} for server in own):
+        yield "shared one server with another arm, request by request and with separate caches"
+    for load, pairs in tally.stops.get(name, {}).items():
+        settled = f"settled after {pairs:,} of {tally.lock.loads[load].trials:,} pairs"
+        yield f"stopped early at load {load}, {settled}. With stop_early: false it runs them all"
     if arm.parsed_only:
         yield "parsed only. The server gave no raw output, so faults that its parser repairs are not seen"
     if arm.engine_choices:

@@ -8,6 +8,7 @@ import msgspec
 from abtest.analysis import power
 from abtest.artifacts.lineage import Lineage
 from abtest.locking.confounds import arm_differences
+from abtest.locking.launches import bookings
 from abtest.locking.lock import ArmPin, LoadPin
 from abtest.locking.resolve import Resolved
 from abtest.runtimes.engines import ENGINES
@@ -43,7 +44,7 @@ ASSUMPTIONS = (
     f"GPU-hours are rough, and not measured: {_OUTPUT_TOKENS} output tokens a turn, at {_TOKENS_PER_SECOND_ALONE} "
     f"a second for a request alone and half that at {_CONCURRENCY_AT_HALF_SPEED} in flight; each prompt prefilled "
     f"once at {_PREFILL_TOKENS_PER_SECOND:,} tokens a second; a start of {_START_SECONDS} s plus the weights at "
-    f"{_LOAD_BYTES_PER_SECOND / 1e6:.0f} MB/s. An arm with no gpus counts as one GPU.",
+    f"{_LOAD_BYTES_PER_SECOND / 1e6:.0f} MB/s. An arm with no gpus counts as one GPU, and none stops early.",
 )
 
 
@@ -124,9 +125,8 @@ def _arm(resolved: Resolved, name: str) -> ArmPlan:
     start = (
         _START_SECONDS + pin.artifact.weight_bytes / _LOAD_BYTES_PER_SECOND + sum(lengths) / _PREFILL_TOKENS_PER_SECOND
     )
-    seconds = start * pin.launches * pin.replicas * len(lock.loads_by_server(name)) + sum(
-        load.trials / _trials_per_second(load, output) for load in loads
-    )
+    servers = sum(booking.arms[0] == name for booking in bookings(lock)) * pin.launches * pin.replicas
+    seconds = start * servers + sum(load.trials / _trials_per_second(load, output) for load in loads)
     gpus = 0 if pin.endpoint else 1 if pin.runtime.gpus is None else pin.runtime.gpus
     return ArmPlan(
         artifact=pin.artifact.label,

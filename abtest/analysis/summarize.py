@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from abtest.analysis.answer import about_loads, answer
 from abtest.analysis.delivery import binned, served
+from abtest.analysis.holding import holding
 from abtest.analysis.loads import analyse_loads, rate_interval
 from abtest.analysis.notes import notes
 from abtest.analysis.ruling import BOUNDARIES, FINDINGS
+from abtest.analysis.stopping import deciding_look, is_soaked
 from abtest.analysis.summary import (
     ArmSummary,
     CaseDifference,
@@ -42,7 +44,7 @@ def summarize(tally: Tally, servers: Sequence[Server]) -> Summary:
     comparable = [name for name in lock.arms if tally.done[name] and name not in refused]
     loads = analyse_loads(tally)
     comparisons = [
-        _comparison(tally, arm, load)
+        _comparison(tally, arm, load, servers)
         for load in lock.main_loads
         for arm in lock.candidates
         if arm in comparable and lock.baseline in comparable
@@ -92,6 +94,7 @@ def _arm(name: str, tally: Tally, servers: Sequence[Server], refusal: str | None
         engine_choices=observed.choices,
         artifact_settings=pin.runtime.artifact_flags | pin.runtime.artifact_env,
         honours_seeds=observed.honours_seeds,
+        held=holding(servers),
         restarts=sum(server.status in ("died", "lost") for server in servers if server not in latest.values()),
     )
     if refusal:
@@ -108,7 +111,8 @@ def _arm(name: str, tally: Tally, servers: Sequence[Server], refusal: str | None
 
 def _is_complete(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> bool:
     timed_out = len(ran_out_of_time(servers, arm, load)) == tally.lock.arms[arm].replicas
-    return timed_out or tally.lock.arms[arm].origin is not None or PENDING not in tally.outcomes(arm, load)
+    is_a_copy = tally.lock.arms[arm].origin is not None
+    return timed_out or is_a_copy or tally.has_stopped(arm, load) or PENDING not in tally.outcomes(arm, load)
 
 
 def _result(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Result:
@@ -180,25 +184,31 @@ def _axes(tally: Tally, cases: NDArray[np.int32], valid: NDArray[np.bool_]) -> d
 
 
 def _after_repair(tally: Tally, arm: str, load: str) -> Estimate:
-    evidence = tally.evidence(arm, load, "repaired")
+    evidence = deciding_look(tally, arm, load, "repaired")
     gains, _ = tally.gains(arm, load, evidence.pairs, "repaired")
     return Estimate(
         float(gains.mean()) if len(gains) else None, evidence.interval(), evidence.verdict(tally.lock.margin)
     )
 
 
-def _comparison(tally: Tally, arm: str, load: str) -> Comparison:
-    lock, evidence = tally.lock, tally.evidence(arm, load)
+def _comparison(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Comparison:
+    lock, evidence = tally.lock, deciding_look(tally, arm, load, "first")
     gains, cases = tally.gains(arm, load, evidence.pairs)
-    verdict = evidence.verdict(lock.margin)
+    verdict, soaked = evidence.verdict(lock.margin), is_soaked(tally, arm, load, evidence.pairs)
+    to_settle = evidence.trials_to_settle(lock.margin) if verdict == "inconclusive" else None
+    timed_out = all(ran_out_of_time(servers, name, load) for name in (arm, lock.baseline))
+    # Short of a soak, only a load that was planned no longer can clear an arm.
+    may_clear = soaked or timed_out or evidence.pairs == lock.loads[load].trials
     return Comparison(
         arm=arm,
         baseline=lock.baseline,
         load=load,
         difference=float(gains.mean()) if len(gains) else None,
         interval=evidence.interval(),
-        verdict=verdict,
-        passes_gate=evidence.passes_gate(lock.margin),
+        verdict="inconclusive" if verdict == "equivalent" and not may_clear else verdict,
+        stopped_early=tally.has_stopped(arm, load),
+        soaked=soaked,
+        passes_gate=may_clear and evidence.passes_gate(lock.margin),
         pairs=evidence.pairs,
         pairs_with_errors=evidence.pairs - len(gains),
         only_baseline_valid=int((gains < 0).sum()),
@@ -206,7 +216,7 @@ def _comparison(tally: Tally, arm: str, load: str) -> Comparison:
         cases=_spread(tally, np.bincount(cases), np.bincount(cases, gains)),
         lost_after_generation=_lost_after_generation(tally, arm, load),
         after_repair=_after_repair(tally, arm, load) if lock.compares_repairs(arm) else None,
-        trials_to_settle=evidence.trials_to_settle(lock.margin) if verdict == "inconclusive" else None,
+        trials_to_settle=to_settle,
     )
 
 

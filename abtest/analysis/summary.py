@@ -11,6 +11,16 @@ from abtest.artifacts.lineage import Lineage
 _WORKFLOW = "workflowType=machine_learning"
 
 
+class Holding(msgspec.Struct):
+    """Seconds from taking GPUs, or a share of a CPU, to releasing them."""
+
+    launches: int = 0
+    load: float = 0
+    generate: float = 0
+    idle: float = 0
+    gpu_hours: float = 0
+
+
 class ArmSummary(msgspec.Struct, kw_only=True):
     status: Literal["ok", "load_failed", "crashed", "incomplete", "refused"]
     cause: str | None = None
@@ -33,6 +43,7 @@ class ArmSummary(msgspec.Struct, kw_only=True):
     """What abtest set so that the artifact's format loads."""
     honours_seeds: bool | None
     restarts: int
+    held: Holding | None = None
 
 
 class Share(msgspec.Struct):
@@ -162,6 +173,9 @@ class Comparison(msgspec.Struct, kw_only=True):
     only_baseline_valid: int
     only_arm_valid: int
     cases: Spread
+    stopped_early: bool = False
+    soaked: bool = True
+    """Whether a server of each arm took enough requests under the load for a fault that sets in late to show."""
     lost_after_generation: tuple[int, int] = (0, 0)
     """Pairs in which both arms wrote valid DSML, and only the baseline's, or only the arm's, response spoilt it."""
     after_repair: Estimate | None = None

@@ -13,7 +13,7 @@ from abtest.analysis.verdict import ERROR, PENDING, VALID, Evidence
 from abtest.collect.schedule import launch_spans
 from abtest.errors import InputError
 from abtest.locking.lock import Lock
-from abtest.records.folder import RunFolder
+from abtest.records.folder import RunFolder, Stops
 from abtest.records.trial import Trial
 from abtest.runtimes.wire import Completion
 from abtest.workloads.case import Case
@@ -47,11 +47,13 @@ class Tally:
         self.done: Counter[str] = Counter()
         self.completed: Counter[str] = Counter()
         self.valid: Counter[str] = Counter()
+        self.stops: Stops = {}
         self._gives_raw: dict[str, bool] = {}
 
     @classmethod
     def of(cls, run: RunFolder) -> "Tally":
         tally = cls(run.lock, run.cases)
+        tally.stops = run.stops()
         tally.add(run.trials())
         return tally
 
@@ -82,6 +84,11 @@ class Tally:
             )
             self._note(trial, case)
             self.valid[trial.arm] += ruling.first == VALID
+
+    def has_stopped(self, arm: str, load: str) -> bool:
+        """Early. The baseline runs for as long as any other arm does."""
+        arms = self.lock.candidates if arm == self.lock.baseline else [arm]
+        return bool(arms) and all(load in self.stops.get(name, ()) for name in arms)
 
     def is_parsed_only(self, arm: str) -> bool:
         return self._gives_raw.get(arm) is False

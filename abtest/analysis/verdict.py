@@ -96,6 +96,10 @@ class Evidence:
     def passes_gate(self, margin: float) -> bool:
         return self._for_arm.exceeds(-margin)
 
+    def fails_gate(self, margin: float) -> bool:
+        """For good: the loss is shown to be more than the margin."""
+        return self._for_baseline.exceeds(margin)
+
     def verdict(self, margin: float) -> Verdict:
         if self._for_arm.exceeds(-margin) and self._for_baseline.exceeds(-margin):
             return "equivalent"

@@ -22,12 +22,14 @@ def run(
     *,
     out: StrPath | None = None,
     address: str | None = None,
+    gate: bool = False,
     progress: Progress = SILENT,
     wait_for_mlflow: float = 0,
 ) -> Summary:
     """Lock, launch, collect, judge, compare and publish.
 
     `out` is a new folder, or the folder or MLflow id of a run to resume. `address` is a Ray cluster's.
+    With `gate`, an arm stops early only once `Summary.passes_gate` is settled too.
     `wait_for_mlflow` makes publishing a must, and is the seconds to wait for it once the GPUs are released.
     A server that fails is reported in the summary, not raised: see `Summary.finished`.
     """
@@ -47,7 +49,7 @@ def run(
         _refuse_what_cannot_load(resolved, progress)
         with writing(folder, Contents.of(resolved), run_id) as writer:
             progress.say(f"records go to {folder}; to resume, use --out {out or folder}")
-            return drive(resolved, writer, address, progress, wait_for_mlflow)
+            return drive(resolved, writer, address, progress, wait_for_mlflow, gate)
 
 
 def submit(

@@ -55,7 +55,7 @@ def run(
 ) -> None:
     """Lock, launch, collect, judge, compare and publish."""
     with display() as progress:
-        summary = api.run(experiment, out=out, address=address, progress=progress)
+        summary = api.run(experiment, out=out, address=address, gate=gate, progress=progress)
     print_summary(summary, json)
     conclude(summary, gate, f"use --out {out or summary.folder}")
 

@@ -21,7 +21,14 @@ def main() -> None:
     # Ray removes a job's own folder. From here, a later job on this node resumes with every trial.
     os.chdir(cache_folder("jobs"))
     with display() as progress:
-        summary = api.run(file, out=shipment.run, address="auto", progress=progress, wait_for_mlflow=_PUBLISH_SECONDS)
+        summary = api.run(
+            file,
+            out=shipment.run,
+            address="auto",
+            gate=shipment.gate,
+            progress=progress,
+            wait_for_mlflow=_PUBLISH_SECONDS,
+        )
         for sentence in summary.answer:
             progress.say(sentence)
     conclude(summary, shipment.gate, f"submit again with --out {shipment.run}")

@@ -10,6 +10,7 @@ from abtest.cluster.mirror import Mirror
 from abtest.cluster.shift import Shift
 from abtest.cluster.site import Site
 from abtest.cluster.sites import sites_for
+from abtest.locking.launches import bookings
 from abtest.locking.resolve import Resolved
 from abtest.progress import Progress
 from abtest.records.writer import RunWriter
@@ -18,9 +19,11 @@ from abtest.reporting.tracking.publish import Status
 _TICK_SECONDS = 1.0
 
 
-def drive(resolved: Resolved, writer: RunWriter, address: str | None, progress: Progress, patience: float) -> Summary:
+def drive(
+    resolved: Resolved, writer: RunWriter, address: str | None, progress: Progress, patience: float, gate: bool
+) -> Summary:
     """However it ends, servers are stopped first, and then what was collected is summarized and published."""
-    ledger = Ledger(writer, progress)
+    ledger = Ledger(writer, progress, resolved.file.experiment.stop_early, gate)
     mirror = Mirror(writer.run, ledger.tally, progress, patience)
     shifts = _unfinished_shifts(resolved, ledger, progress)
     status: Status = "FAILED"
@@ -44,13 +47,14 @@ def drive(resolved: Resolved, writer: RunWriter, address: str | None, progress: 
 def _unfinished_shifts(resolved: Resolved, ledger: Ledger, progress: Progress) -> list[Shift]:
     lock = resolved.lock
     shifts = [
-        Shift(name, launch, replica, loads, resolved, ledger, progress)
-        for name, arm in lock.arms.items()
-        for loads, launch, replica in product(lock.loads_by_server(name), range(arm.launches), range(arm.replicas))
+        Shift(arms, launch, replica, loads, resolved, ledger, progress)
+        for arms, loads in bookings(lock)
+        for launch, replica in product(range(lock.arms[arms[0]].launches), range(lock.arms[arms[0]].replicas))
     ]
-    # Arms take turns, so that pairs complete early and no arm has all the late hours.
+    # Arms take turns, so that pairs complete early and no arm has all the late hours. The baseline
+    # goes first: of arms that queue for the same GPUs, all but the first can stop early.
     shifts.sort(key=lambda shift: (list(lock.loads).index(shift.loads[0]), shift.launch, shift.replica))
-    return [shift for shift in shifts if shift.jobs()]
+    return [shift for shift in shifts if shift.has_work]
 
 
 async def _work(shifts: list[Shift], sites: dict[str, Site], ledger: Ledger, mirror: Mirror) -> None:

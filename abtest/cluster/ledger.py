@@ -1,12 +1,19 @@
 """What a run has stored so far. Trials reach the disk through here before anything else sees them."""
 
+import time
+from itertools import product
+
+from abtest.analysis.stopping import settled_after
 from abtest.analysis.summarize import confounds, summarize
 from abtest.analysis.summary import Summary
 from abtest.analysis.tally import Tally
 from abtest.errors import RefusedError
 from abtest.progress import Progress
+from abtest.records.folder import Stops
 from abtest.records.trial import Server, Trial
 from abtest.records.writer import RunWriter
+
+_RESTS_PER_LOOK = 200
 
 
 def refusal(arm: str, reason: str) -> RefusedError:
@@ -17,8 +24,9 @@ def refusal(arm: str, reason: str) -> RefusedError:
 
 
 class Ledger:
-    def __init__(self, writer: RunWriter, progress: Progress) -> None:
-        self.writer, self._progress = writer, progress
+    def __init__(self, writer: RunWriter, progress: Progress, stop_early: bool, gate: bool) -> None:
+        self.writer, self._progress, self._stop_early, self._gate = writer, progress, stop_early, gate
+        self._look_due = 0.0
         self.tally = Tally.of(writer.run)
         self.servers = writer.run.servers()
         self._next_id = max((server.id for server in self.servers), default=-1) + 1
@@ -29,6 +37,8 @@ class Ledger:
         self._planned = None if any(load.seconds for load in loads) else sum(load.trials for load in loads)
         for arm in writer.run.lock.arms:
             self._count(arm)
+        self._keep_stops_that_hold()
+        self._look()
 
     def new_server_id(self) -> int:
         self._next_id += 1
@@ -42,11 +52,14 @@ class Ledger:
             self.servers.append(server)
         self.writer.save_server(server)
 
-    def add(self, arm: str, trials: list[Trial]) -> None:
+    def add(self, trials: list[Trial]) -> None:
         if trials:
             self.writer.add_trials(trials)
             self.tally.add(trials)
-            self._count(arm)
+            for arm in {trial.arm for trial in trials}:
+                self._count(arm)
+        if time.monotonic() >= self._look_due:
+            self._look()
 
     def confound(self) -> tuple[str, str] | None:
         return next(iter(confounds(self.tally, self.servers).items()), None)
@@ -55,6 +68,33 @@ class Ledger:
         summary = summarize(self.tally, self.servers)
         summary.folder = str(self.writer.run.path)
         return summary
+
+    def _keep_stops_that_hold(self) -> None:
+        """A run may be resumed with a gate, with a newer judge, or to run all its trials."""
+        tally = self.tally
+        kept = {
+            arm: {
+                load: pairs
+                for load, pairs in tally.stops.get(arm, {}).items()
+                if self._stop_early and load in tally.lock.loads and settled_after(tally, arm, load, self._gate, pairs)
+            }
+            for arm in tally.lock.candidates
+        }
+        if tally.stops:
+            self._save_stops(kept)
+
+    def _look(self) -> None:
+        tally, began = self.tally, time.thread_time()
+        for arm, (name, load) in product(tally.lock.candidates * self._stop_early, tally.lock.loads.items()):
+            pairs = None if tally.has_stopped(arm, name) else settled_after(tally, arm, name, self._gate)
+            if pairs and pairs < load.trials:
+                self._save_stops(tally.stops | {arm: tally.stops.get(arm, {}) | {name: pairs}})
+                self._progress.say(f"{arm}: settled at load {name} after {pairs:,} pairs")
+        self._look_due = time.monotonic() + _RESTS_PER_LOOK * (time.thread_time() - began)
+
+    def _save_stops(self, stops: Stops) -> None:
+        self.writer.save_stops(stops)
+        self.tally.stops = stops
 
     def _count(self, arm: str) -> None:
         completed = self.tally.completed[arm]

@@ -22,9 +22,9 @@ _FIRST_REPORT_SECONDS = 60
 _LONGEST_REST_SECONDS = 600
 
 
-def _rest(after_seconds: float, times: int) -> float:
-    """When a job is due again. As a run grows its jobs take longer, and so are done less often."""
-    return time.monotonic() + min(max(_INTERVAL_SECONDS, times * after_seconds), _LONGEST_REST_SECONDS)
+def _due_again(cpu_seconds: float, seconds: float = 0) -> float:
+    """As a run grows its jobs take longer, and so are done less often."""
+    return time.monotonic() + min(max(_INTERVAL_SECONDS, 200 * cpu_seconds, 10 * seconds), _LONGEST_REST_SECONDS)
 
 
 class Mirror:
@@ -60,6 +60,7 @@ class Mirror:
             raise self._failure
         if summary.mlflow:
             self._progress.say(dashboard_line(summary.mlflow))
+        self._due = _due_again(0)  # the first time is slow for reasons that do not last
 
     def update(self, summarize: Callable[[], Summary]) -> None:
         if time.monotonic() >= self._due and not (self._thread and self._thread.is_alive()):
@@ -93,18 +94,16 @@ class Mirror:
             self._progress.say(f"cannot write the report: {error.strerror}")
             return ()
         finally:
-            self._report_due = _rest(time.thread_time() - began, 100)
+            self._report_due = _due_again(time.thread_time() - began)
 
     def _publish(self, summary: Summary, status: Status, failures: Sequence[Exhibit] = ()) -> None:
-        began = time.monotonic()
         try:
             summary.mlflow = self._publisher.open()
-            began = time.monotonic()
+            cpu, clock = time.thread_time(), time.monotonic()
             save_summary(self._run, summary)
             self._publisher.publish(summary, status, failures)
-            self._failure = None
+            self._failure, self._due = None, _due_again(time.thread_time() - cpu, time.monotonic() - clock)
         except (TrackingError, OSError) as error:
             if not self._failure:
                 self._progress.say(f"cannot publish for now; the records are kept: {error}")
-            self._failure = error
-        self._due = _rest(0 if self._failure else time.monotonic() - began, 10)
+            self._failure, self._due = error, _due_again(0)

@@ -31,23 +31,21 @@ class Serving:
     progress: Progress
     write_log: Callable[[str], None]
 
+    guests: Sequence[Server] = ()
+    """The records of other arms that share its process."""
     _log_tail = ""
+
+    def records(self) -> list[Server]:
+        for guest in self.guests:
+            for name in set(Server.__struct_fields__) - {"id", "arm", "observed"}:
+                setattr(guest, name, getattr(self.server, name))
+            guest.host = self.server.id
+        return [self.server, *self.guests]
 
     @contextlib.asynccontextmanager
     async def placed(self, site: Site) -> AsyncIterator[None]:
         """Holds its place. Whatever `start` then launches is stopped on the way out."""
-        resolved, arm = self.resolved, self.server.arm
-        posting = Posting(
-            arm,
-            resolved.lock.arms[arm],
-            self.server.id,
-            resolved.questions[arm],
-            resolved.prompters[arm],
-            resolved.lock.seed,
-            resolved.file.experiment.request_timeout,
-            api_keys(resolved.file).get(arm),
-        )
-        async with site.crew(posting) as crew:
+        async with site.crew(self._posting(self.server)) as crew:
             self._crew: Crew = crew
             self.server.started = time.time()
             try:
@@ -72,6 +70,7 @@ class Serving:
             server.command = server.command or command
             server.nodes.append(await station.node_name())
         if crew.launches:
+            server.launched, server.gpus = time.time(), crew.launches[0].gpus
             self.progress.say(f"{server.arm}: starting {self.resolved.lock.arms[server.arm].runtime.environment}")
         timeout = self.resolved.file.experiment.arms[server.arm].runtime.start_timeout
         while not await leader.is_ready():
@@ -81,6 +80,10 @@ class Serving:
             await asyncio.sleep(_POLL_SECONDS)
         with self.resolved.file.blame("arms", server.arm):
             server.observed = await leader.observe(probe_seeds)
+        for guest in self.guests:
+            with self.resolved.file.blame("arms", guest.arm):
+                await leader.admit(self._posting(guest))
+            guest.observed = server.observed
         server.status, server.ready = "serving", time.time()
 
     async def reset_cache(self) -> None:
@@ -88,11 +91,14 @@ class Serving:
         if self._crew.launches and not await self._crew.stations[0].reset_cache():
             self.server.notes.append("the prefix cache could not be reset between loads")
 
-    async def run(self, job: Job, take: Callable[[list[Trial]], None]) -> None:
+    async def run(
+        self, job: Job, take: Callable[[list[Trial]], None], has_stopped: Callable[[str], bool] = lambda arm: False
+    ) -> None:
+        """An arm that `has_stopped` sends no more, and its requests in flight are left to end."""
         leader = self._crew.stations[0]
         await leader.begin(job)
         while True:
-            batch = await leader.take()
+            batch = await leader.take({it.arm for it in (self.server, *self.guests) if has_stopped(it.arm)})
             take(batch.trials)
             self.server.notes = list(dict.fromkeys([*self.server.notes, *batch.notes]))
             if batch.delivery:
@@ -104,6 +110,19 @@ class Serving:
 
     async def relay(self, path: str, bodies: Sequence[dict[str, Any]], concurrency: int) -> list[Relayed]:
         return await self._crew.stations[0].relay(path, bodies, concurrency)
+
+    def _posting(self, server: Server) -> Posting:
+        resolved, arm = self.resolved, server.arm
+        return Posting(
+            arm,
+            resolved.lock.arms[arm],
+            server.id,
+            resolved.questions[arm],
+            resolved.prompters[arm],
+            resolved.lock.seed,
+            resolved.file.experiment.request_timeout,
+            api_keys(resolved.file).get(arm),
+        )
 
     async def _watch(self) -> None:
         for station in self._crew.stations:

@@ -5,6 +5,9 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+from numpy.typing import NDArray
+
 from abtest.analysis.verdict import PENDING
 from abtest.cluster.ledger import Ledger, refusal
 from abtest.cluster.serving import Serving
@@ -20,7 +23,8 @@ _RECONNECT_SECONDS = 2
 
 @dataclass
 class Shift:
-    arm: str
+    arms: list[str]
+    """The first launches the server, and any others share it."""
     launch: int
     replica: int
     loads: list[str]
@@ -28,20 +32,23 @@ class Shift:
     ledger: Ledger
     progress: Progress
 
-    def jobs(self) -> list[Job]:
-        """What is still to do."""
-        pin, jobs = self.resolved.lock.arms[self.arm], []
-        for name in self.loads:
-            load = self.resolved.lock.loads[name]
-            indices = share(load.trials, load.concurrency, (self.launch, pin.launches), (self.replica, pin.replicas))
-            pending = indices[self.ledger.tally.outcomes(self.arm, name)[indices] == PENDING]
-            if len(pending) and self.replica not in ran_out_of_time(self.ledger.servers, self.arm, name):
-                jobs.append(Job(name, load, pending))
-        return jobs
+    @property
+    def arm(self) -> str:
+        return self.arms[0]
+
+    def job(self, load: str) -> Job | None:
+        """What is still to do under a load."""
+        own, *others = pending = [self._pending(arm, load) for arm in self.arms]
+        guests = dict(zip(self.arms[1:], others, strict=True))
+        return Job(load, self.resolved.lock.loads[load], own, guests=guests) if any(map(len, pending)) else None
+
+    @property
+    def has_work(self) -> bool:
+        return any(map(self.job, self.loads)) and self.arm not in self.ledger.hopeless
 
     async def work(self, site: Site) -> None:
         for attempt in range(self.resolved.file.experiment.restarts + 1):
-            if not self.jobs() or self.arm in self.ledger.hopeless:
+            if not self.has_work:
                 return
             if attempt:
                 await asyncio.sleep(_RECONNECT_SECONDS * attempt)
@@ -49,14 +56,21 @@ class Shift:
             if server.cause:
                 self.progress.say(f"{self.arm}: server {server.status}: {server.cause}")
 
+    def _pending(self, arm: str, name: str) -> NDArray[np.int64]:
+        pin, load, tally = self.resolved.lock.arms[arm], self.resolved.lock.loads[name], self.ledger.tally
+        indices = share(load.trials, load.concurrency, (self.launch, pin.launches), (self.replica, pin.replicas))
+        if tally.has_stopped(arm, name) or self.replica in ran_out_of_time(self.ledger.servers, arm, name):
+            return indices[:0]
+        return indices.compress(tally.outcomes(arm, name)[indices] == PENDING)
+
     async def _use_a_server(self, site: Site) -> Server:
-        ledger, server = self.ledger, self._new_server()
-        serving = Serving(self.resolved, server, self.progress, partial(ledger.writer.add_log, server))
+        ledger, (server, *guests) = self.ledger, map(self._new_server, self.arms)
+        serving = Serving(self.resolved, server, self.progress, partial(ledger.writer.add_log, server), guests)
         try:
             async with serving.placed(site):
-                if self.arm in ledger.hopeless:  # as it turned out while this shift was queueing
+                if not self.has_work:  # as it turned out while this shift was queueing
                     return server
-                ledger.save(server)
+                self._save(serving)
                 await self._serve(serving)
                 server.status = "finished"
         except ServerDownError as error:
@@ -67,7 +81,7 @@ class Shift:
         finally:
             if server.cause or ledger.knows(server):
                 server.status = "interrupted" if server.status in ("starting", "serving") else server.status
-                ledger.save(server)
+                self._save(serving)
         return server
 
     async def _serve(self, serving: Serving) -> None:
@@ -82,16 +96,20 @@ class Shift:
         if confound := ledger.confound():
             server.status, server.cause = "refused", confound[1]
             raise refusal(*confound)
-        for number, job in enumerate(self.jobs()):
-            ledger.save(server)
+        for number, job in enumerate(filter(None, map(self.job, self.loads))):
+            self._save(serving)
             if number and not (job.load.checks and job.name.endswith(".after")):
                 await serving.reset_cache()
-            await serving.run(job, partial(ledger.add, self.arm))
+            await serving.run(job, ledger.add, partial(ledger.tally.has_stopped, load=job.name))
 
-    def _new_server(self) -> Server:
+    def _save(self, serving: Serving) -> None:
+        for server in serving.records():
+            self.ledger.save(server)
+
+    def _new_server(self, arm: str) -> Server:
         return Server(
             id=self.ledger.new_server_id(),
-            arm=self.arm,
+            arm=arm,
             launch=self.launch,
             replica=self.replica,
             loads=self.loads,

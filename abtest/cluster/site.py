@@ -2,10 +2,10 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, cast
 
 from abtest.collect.launch import Launch
 from abtest.collect.station import Posting, Station
@@ -28,14 +28,25 @@ class Site(Protocol):
     def crew(self, posting: Posting) -> AbstractAsyncContextManager[Crew]: ...
 
 
-class EndpointSite:
-    """An endpoint needs no node, so its station runs in this process."""
+@dataclass(frozen=True)
+class _StationOnLoop:
+    station: Station
+    loop: asyncio.AbstractEventLoop
 
-    def __init__(self) -> None:
+    def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
+        call = getattr(self.station, method)
+        return lambda *arguments: asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call(*arguments), self.loop))
+
+
+class EndpointSite:
+    """An endpoint needs no node. Its station runs in this process, on a loop that does no judging or writing."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
         self._turns: dict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @asynccontextmanager
     async def crew(self, posting: Posting) -> AsyncIterator[Crew]:
         # Two arms on one server at once would double its load.
         async with self._turns[posting.pin.endpoint]:
-            yield Crew([Station(posting)], [])
+            yield Crew([cast(Station, _StationOnLoop(Station(posting), self._loop))], [])

@@ -1,9 +1,10 @@
 """Open the sites that some arms need."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from abtest.cluster.connect import connected
+from abtest.cluster.loop import spare_loop
 from abtest.cluster.site import EndpointSite, Site
 from abtest.locking.resolve import Resolved
 from abtest.progress import Progress
@@ -15,12 +16,12 @@ def sites_for(
 ) -> Iterator[dict[str, Site]]:
     """`arms` names each arm once for every server that it needs. Ray starts only if one must be launched."""
     launched = [arm for arm in arms if not resolved.lock.arms[arm].endpoint]
-    sites: dict[str, Site] = dict.fromkeys(arms, EndpointSite())
-    if not launched:
-        yield sites
-        return
-    progress.say(f"joining Ray at {address}" if address else "starting Ray")
-    with connected(address) as variables:
-        from abtest.cluster.ray_site import RaySite
+    with ExitStack() as stack:
+        sites: dict[str, Site] = dict.fromkeys(arms, EndpointSite(stack.enter_context(spare_loop())))
+        if launched:
+            progress.say(f"joining Ray at {address}" if address else "starting Ray")
+            variables = stack.enter_context(connected(address))
+            from abtest.cluster.ray_site import RaySite
 
-        yield sites | dict.fromkeys(launched, RaySite(resolved, launched, variables, progress))
+            sites |= dict.fromkeys(launched, RaySite(resolved, launched, variables, progress))
+        yield sites

@@ -32,10 +32,11 @@ class Asker:
     inspect_prompt: Callable[[Question, ChatReply], tuple[str, ...]]
     sent: int = 0
     """Requests of every kind so far."""
+    cache_salt: str | None = None
 
     async def ask(self, question: Question, sampling: SamplingValues, seed: int, *, cold: bool = False) -> Completion:
         began, first_token, reply = time.monotonic(), None, ChatReply()
-        async with self._sending(*self._request(question, sampling, seed, _cache_fields(cold))) as chunks:
+        async with self._sending(*self._request(question, sampling, seed, self._cache_fields(cold))) as chunks:
             if self.capture == "tokens":
                 return read_completion(await whole(chunks), question.prompt)
             if self.capture == "chat":
@@ -52,7 +53,7 @@ class Asker:
 
     async def abandon(self, question: Question, sampling: SamplingValues, seed: int, *, cold: bool) -> None:
         """Hang up while the server is generating."""
-        fields = {"stream": True, "ignore_eos": True} | _cache_fields(cold)
+        fields = {"stream": True, "ignore_eos": True} | self._cache_fields(cold)
         async with self._sending(*self._request(question, sampling, seed, fields)) as chunks:
             events = 0
             async for chunk in chunks:
@@ -63,9 +64,16 @@ class Asker:
         await self.ask(replace(question, grammar=None), SamplingValues(max_tokens=1), 0)
 
     async def prefill_ids(self, ids: list[int]) -> None:
-        body = msgspec.json.encode({"model": self.model, "prompt": ids, "max_tokens": 1} | _cache_fields(cold=True))
+        body = msgspec.json.encode(
+            {"model": self.model, "prompt": ids, "max_tokens": 1} | self._cache_fields(cold=True)
+        )
         async with self._sending("completions", body) as chunks:
             await whole(chunks)
+
+    def _cache_fields(self, cold: bool) -> dict[str, Any]:
+        # A salt of its own keeps a request from every cached block, and leaves other people's alone.
+        salt = uuid4().hex if cold else self.cache_salt
+        return {"cache_salt": salt} if salt else {}
 
     def _request(
         self, question: Question, sampling: SamplingValues, seed: int, extra: dict[str, Any]
@@ -99,8 +107,3 @@ def request_for(
         return "completions", completions_body(model, question.prompt, sampling, seed, grammar | extra)
     fields = conversation_fields(question, effort) | dict(engine.chat_fields) | extra
     return "chat/completions", chat_body(model, fields, sampling, seed, stream=capture == "chat-stream")
-
-
-def _cache_fields(cold: bool) -> dict[str, Any]:
-    # A salt of its own keeps a request from every cached block, and leaves other people's alone.
-    return {"cache_salt": uuid4().hex} if cold else {}

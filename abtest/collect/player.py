@@ -21,6 +21,8 @@ class Player:
     pin: ArmPin
     questions: Sequence[Question]
     prompter: Prompter
+    server: int
+    """The id under which its trials are recorded."""
 
     async def play(self, question: Question, trial: Trial, *, cold: bool) -> None:
         """Fills in the trial as it goes, so that a failure in a later turn keeps the earlier ones."""

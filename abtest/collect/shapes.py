@@ -5,42 +5,51 @@ import math
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from abtest.collect.meter import Meter
 from abtest.collect.schedule import uniform
 from abtest.locking.lock import LoadPin
 
-Send = Callable[[int], Coroutine[Any, Any, None]]
+
+class Ticket(NamedTuple):
+    """A trial to send."""
+
+    number: int
+    """Its index in the planned order."""
+    arm: str
 
 
-async def _fixed(load: LoadPin, seed: int, pending: Iterator[int], send: Send, meter: Meter) -> None:
+Send = Callable[[Ticket], Coroutine[Any, Any, None]]
+
+
+async def _fixed(load: LoadPin, seed: int, pending: Iterator[Ticket], send: Send, meter: Meter) -> None:
     async def fill_slot() -> None:
-        for index in pending:
-            await send(index)
+        for ticket in pending:
+            await send(ticket)
 
     async with asyncio.TaskGroup() as slots:
         for _ in range(load.concurrency):
             slots.create_task(fill_slot())
 
 
-async def _burst(load: LoadPin, seed: int, pending: Iterator[int], send: Send, meter: Meter) -> None:
-    while indices := list(islice(pending, load.concurrency)):
+async def _burst(load: LoadPin, seed: int, pending: Iterator[Ticket], send: Send, meter: Meter) -> None:
+    while tickets := list(islice(pending, load.concurrency)):
         async with asyncio.TaskGroup() as burst:
-            for index in indices:
-                burst.create_task(send(index))
+            for ticket in tickets:
+                burst.create_task(send(ticket))
 
 
-async def _poisson(load: LoadPin, seed: int, pending: Iterator[int], send: Send, meter: Meter) -> None:
+async def _poisson(load: LoadPin, seed: int, pending: Iterator[Ticket], send: Send, meter: Meter) -> None:
     room, due = asyncio.Semaphore(load.concurrency), time.monotonic()
     async with asyncio.TaskGroup() as requests:
-        for index in pending:
-            due -= math.log1p(-uniform("arrival", seed, index)) / (load.rate or 1)
+        for ticket in pending:
+            due -= math.log1p(-uniform("arrival", seed, ticket.number)) / (load.rate or 1)
             await asyncio.sleep(max(0, due - time.monotonic()))
             if room.locked():
                 meter.delivery.held_back += 1
             await room.acquire()
-            requests.create_task(send(index)).add_done_callback(lambda _: room.release())
+            requests.create_task(send(ticket)).add_done_callback(lambda _: room.release())
 
 
 SHAPES = {"fixed": _fixed, "burst": _burst, "poisson": _poisson}

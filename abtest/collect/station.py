@@ -5,8 +5,9 @@ Its caller may be on another node, so all methods are coroutines over values tha
 
 import asyncio
 import platform
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from abtest.collect.capture import Asker
@@ -101,25 +102,14 @@ class Station:
             if isinstance(failure, HttpError) and failure.status in (401, 403):
                 raise InputError(f"{reason}\n  Name the variable that holds a valid key as api_key_env.") from None
             raise ServerDownError(reason) from None
-        check_context(posting.questions, self._pin.sampling.max_tokens, model.max_model_len)
         engine = self._engine = self._engine if launch else ENGINES.get(str(model.owned_by), self._engine)
         info = await self._http.optional_json(engine.info_route)
-        takes_seeds = engine.takes_seeds(info)
-        asker = Asker(
-            self._http,
-            model.id,
-            self._pin.capture,
-            engine,
-            self._pin.encoding.effort,
-            takes_seeds,
-            posting.request_timeout,
-            self._render_faults,
-        )
+        self._model, self._takes_seeds = model, engine.takes_seeds(info)
+        player = self._player(posting)
         self._collector = Collector(
-            posting.arm,
-            posting.server,
-            Player(asker, self._pin, posting.questions, posting.prompter),
+            {posting.arm: player},
             posting.seed,
+            launch is not None,
             self._secrets,
             self._check_alive,
             self._trials.append,
@@ -130,19 +120,29 @@ class Station:
             version=None if version is None else str(version),
             packages=launch.prepared.unpinned_packages if launch else {},
             choices=self._engine.choices(info) | (self._process.choices if self._process else {}),
-            sends_seeds=takes_seeds,
-            honours_seeds=await honours_seeds(asker, posting.questions[0], self._pin.sampling) if probe_seeds else None,
+            sends_seeds=self._takes_seeds,
+            honours_seeds=await honours_seeds(player.asker, posting.questions[0], self._pin.sampling)
+            if probe_seeds
+            else None,
         )
+
+    async def admit(self, guest: Posting) -> None:
+        """Lets another arm send its trials too. None of them then hits what another has cached."""
+        self._collector.players[guest.arm] = self._player(guest)
+        for arm, player in self._collector.players.items():
+            player.asker.cache_salt = arm
 
     async def reset_cache(self) -> bool:
         return await reset_cache(self._http, self._engine.reset_cache_route)
 
     async def begin(self, job: Job) -> None:
+        self._collector.stopped = frozenset()
         self._collecting = asyncio.create_task(self._collector.collect(job))
 
-    async def take(self) -> Batch:
-        """The trials that have ended since the last call."""
+    async def take(self, stopped: Set[str]) -> Batch:
+        """The trials that have ended since the last call. The `stopped` arms send no more."""
         assert self._collecting is not None
+        self._collector.stopped = stopped
         done, _ = await asyncio.wait([self._collecting], timeout=_BATCH_SECONDS)
         trials, self._trials[:] = self._trials[:], []
         delivery, failure = self._collecting.result() if done else None, self._collector.down
@@ -150,7 +150,7 @@ class Station:
         return Batch(trials, delivery, str(failure) if failure else None, slowed)
 
     async def relay(self, path: str, bodies: Sequence[dict[str, Any]], concurrency: int) -> list[Relayed]:
-        asker = self._collector.player.asker
+        asker = self._collector.asker
         replies = await relay(
             self._http, path, [body | {"model": asker.model} for body in bodies], concurrency, asker.timeout
         )
@@ -176,11 +176,26 @@ class Station:
             self._client = Client(url, self._posting.api_key)
         return self._client
 
-    def _render_faults(self, question: Question, reply: ChatReply) -> tuple[str, ...]:
+    def _player(self, posting: Posting) -> Player:
+        pin = posting.pin
+        check_context(posting.questions, pin.sampling.max_tokens, self._model.max_model_len)
+        asker = Asker(
+            self._http,
+            self._model.id,
+            pin.capture,
+            self._engine,
+            pin.encoding.effort,
+            self._takes_seeds,
+            posting.request_timeout,
+            partial(self._render_faults, posting),
+        )
+        return Player(asker, pin, posting.questions, posting.prompter, posting.server)
+
+    def _render_faults(self, posting: Posting, question: Question, reply: ChatReply) -> tuple[str, ...]:
         key = question.prompt.hash
         if key not in self._inspected:
-            prompt = self._posting.prompter.vocabulary.decode(reply.prompt_ids or [])
-            dialect = dialect_of(self._pin.encoding.name)
+            prompt = posting.prompter.vocabulary.decode(reply.prompt_ids or [])
+            dialect = dialect_of(posting.pin.encoding.name)
             self._inspected[key] = tuple(render_faults(prompt, question.messages, question.case.tools, dialect))
         return self._inspected[key]
 

@@ -102,7 +102,7 @@ class Combination:
         writer.add_trials(self.trials())
 
     def _renamed(self, name: str, server: Server) -> Server:
-        return replace(server, id=self._server_ids[name, server.id], arm=name)
+        return replace(server, id=self._server_ids[name, server.id], arm=name, host=None)
 
 
 def _pin(pick: Pick, baseline: Pick) -> ArmPin:

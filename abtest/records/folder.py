@@ -4,6 +4,7 @@ from collections.abc import Iterator, Set
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -23,10 +24,14 @@ CASES = "cases.jsonl"
 PROMPTS = "prompts.jsonl"
 TRIALS = "trials.jsonl"
 SERVERS = "servers.jsonl"
+STOPS = "stops.json"
 SUMMARY = "summary.json"
 REPORT = "report.html"
 MARKDOWN = "summary.md"
 LOGS = "logs"
+
+Stops = dict[str, dict[str, Annotated[int, msgspec.Meta(ge=0)]]]
+"""By arm and load, the pairs after which its verdicts were settled."""
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -80,6 +85,9 @@ class RunFolder:
 
     def servers(self) -> list[Server]:
         return list({server.id: server for server in read_lines(self.path / SERVERS, Server)}.values())
+
+    def stops(self) -> Stops:
+        return next(read_lines(self.path / STOPS, Stops), {})
 
     def log_path(self, server: Server) -> Path:
         return self.path / LOGS / f"{server.arm}-{server.id}.log"

@@ -92,7 +92,12 @@ class Server(msgspec.Struct, kw_only=True):
         "starting"
     )
     """`died` is the server's own failure, and `lost` that of the actor or node under it."""
+    host: int | None = None
+    """The `id` of the server whose process this one shares."""
+    gpus: int = 0
     started: float = 0
+    """When its GPUs were taken."""
+    launched: float | None = None
     ready: float | None = None
     ended: float | None = None
     nodes: list[str] = []

@@ -42,6 +42,9 @@ class RunWriter:
     def save_server(self, server: Server) -> None:
         self._servers.append([server])
 
+    def save_stops(self, stops: folder.Stops) -> None:
+        write_atomically(self.run.path / folder.STOPS, msgspec.json.encode(stops) + b"\n")
+
     def add_log(self, server: Server, text: str) -> None:
         if text:
             with self.run.log_path(server).open("a", encoding="utf-8") as log:

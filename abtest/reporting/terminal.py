@@ -19,6 +19,7 @@ def render_summary(summary: Summary) -> str:
             "\n".join(summary.answer),
             _results(summary) if summary.results else "",
             _delivery(summary) if summary.results else "",
+            _held(summary),
             "\n".join(_load_effects(summary.loads)),
             _by_axis(summary),
             "\n".join(line for result in summary.results for line in _breakdowns(result)),
@@ -91,6 +92,20 @@ def _delivery(summary: Summary) -> str:
         )
     known = [number for number, column in enumerate(zip(*rows, strict=True)) if set(column[1:]) != {"-"}]
     return table([[row[number] for number in known] for row in rows])
+
+
+def _held(summary: Summary) -> str:
+    rows = [
+        [
+            name,
+            str(held.launches),
+            *(f"{s:,.0f}" for s in (held.load, held.generate, held.idle)),
+            f"{held.gpu_hours:.3g}",
+        ]
+        for name, arm in summary.arms.items()
+        if (held := arm.held)
+    ]
+    return table([["arm", "launches", "loading s", "generating s", "idle s", "GPU-hours"], *rows]) if rows else ""
 
 
 def _load_effects(loads: LoadAnalysis) -> Iterator[str]:

@@ -86,3 +86,16 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(cli, experiment, endin
     assert Path("run/trials.jsonl").read_bytes().startswith(kept)
     trials = [(trial.arm, trial.index) for trial in RunFolder(Path("run")).trials() if trial.completion]
     assert sorted(trials) == [(arm, index) for arm in "ab" for index in range(400)]
+
+
+def test_arms_that_differ_only_in_their_requests_share_a_launch_unless_load_is_the_question(cli, experiment):
+    arms = {"a": {}, "footer": {"mitigations": ["footer"]}, "again": {}}
+    summary = json.loads(cli("run", experiment(arms, vary="mitigations", load=[1, 4]), "--json", "--out", "run").stdout)
+    assert [result["valid"] for result in summary["results"]] == [40] * 6
+    assert [arm["held"]["launches"] for arm in summary["arms"].values()] == [2, 1, 2]
+    run = RunFolder(Path("run"))
+    shared = sorted((t.order, t.arm, t.index) for t in run.trials() if t.load == "1" and t.arm != "again")
+    assert [sent[1:] for sent in shared] == [(arm, index) for index in range(40) for arm in ("a", "footer")]
+    held, servers = summary["arms"]["a"]["held"], [server for server in run.servers() if server.arm == "a"]
+    assert min(held["load"], held["generate"], held["idle"]) > 0
+    assert held["load"] + held["generate"] + held["idle"] == pytest.approx(sum(s.ended - s.started for s in servers))

@@ -75,10 +75,10 @@ class Running:
 
 
 @contextlib.contextmanager
-def running(name, python, folder, settings=NO_SETTINGS, **variables):
+def running(name, python, folder, settings=NO_SETTINGS, capture="chat", **variables):
     engine, mark = ENGINES[name], uuid4().hex
     settings = Settings({engine.context_flag: 1024}, {"OMP_NUM_THREADS": "1", "MARK": mark} | variables) | settings
-    process = EngineProcess(engine, Launch(Prepared(folder, python, True, {}), settings, "chat", "stand-in", gpus=0))
+    process = EngineProcess(engine, Launch(Prepared(folder, python, True, {}), settings, capture, "stand-in", gpus=0))
     server = Running(engine, f"http://127.0.0.1:{process.port}/v1", folder, mark)
 
     async def is_ready(client):

@@ -35,6 +35,9 @@ def over_trials(tally: Tally, summary: Summary, arm: str, logged: Mapping[str, f
             if logged.get(prefix + key) != value or logged.get(prefix + count) != step:
                 yield Point(prefix + key, value, step)
 
+    if held := summary.arms[arm].held:
+        seconds = {"seconds/load": held.load, "seconds/generate": held.generate, "seconds/idle": held.idle}
+        yield from latest("", seconds | {"gpu_hours": held.gpu_hours, "launches": held.launches}, "launches")
     if len(loads) > 1:
         yield from latest("", dict(_counts(results, findings)), "trials")
     for result in results:

@@ -37,7 +37,7 @@ _TRACED_TAG = "abtest.traced"
 # The manifest goes last, as its presence says that the rest is there.
 _UPLOADED = (
     *(folder.LOCK, folder.EXPERIMENT, folder.CASES, folder.PROMPTS, folder.TRIALS, folder.SERVERS),
-    *(folder.SUMMARY, folder.MARKDOWN, folder.REPORT, folder.MANIFEST),
+    *(folder.STOPS, folder.SUMMARY, folder.MARKDOWN, folder.REPORT, folder.MANIFEST),
 )
 
 

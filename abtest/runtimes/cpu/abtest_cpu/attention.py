@@ -51,14 +51,15 @@ class PagedStep:
             shared = int(np.cumprod((table == table[0]).all(axis=0)).sum())
             visible = torch.from_numpy(np.arange(width * size) <= positions[:, None, None])
             mask = torch.where(visible, 0.0, -torch.inf).to(cache.dtype)
-            blocks = (torch.from_numpy(part.ravel()) for part in (table[0, :shared], table[:, shared:]))
-            self.tiles.append(Tile(slice(row, row := row + len(positions)), *blocks, mask=mask))
+            common, own = (torch.from_numpy(part.ravel()) for part in (table[0, :shared], table[:, shared:]))
+            self.tiles.append(Tile(slice(row, row := row + len(positions)), common, own, mask))
 
 
 def _groups(spans: list[Span]) -> Iterator[list[Span]]:
     """Each prefill by itself, and neighbours that decode together."""
     for decodes, group in groupby(spans, key=lambda span: len(span.positions) == 1):
-        yield from [list(group)] if decodes else ([span] for span in group)
+        alike = list(group)
+        yield from [alike] if decodes else ([span] for span in alike)
 
 
 def paged_attention(
