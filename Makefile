@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: install quickstart test test-quick lint lock cluster
+.PHONY: install quickstart test test-quick lint lock cluster benchmarks
 
 install: .venv/.synced
 
@@ -21,6 +21,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmarks: install
+	$(BIN)/python -m benchmarks $(ARGS)
 
 cluster: install
 	$(BIN)/python -m infra.local_cluster $(ARGS)

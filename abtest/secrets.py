@@ -1,45 +1,55 @@
 """Telling secrets from settings, and keeping them out of whatever is stored."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 REDACTED = "<redacted>"
 
 # "token" and "key" count only as the last word: HF_TOKEN is a secret, max-num-batched-tokens is not.
 _SECRET_NAME = re.compile(
-    r"(?:^|[-_.])(?:token|key|apikey|auth|authorization|cookie|pass)$|secret|passw(?:or)?d|credential", re.I
+    r"(?:^|[-_.]|(?-i:(?<=[a-z])(?=[A-Z])))(?:token|key|key_id|apikey|auth|authorization|cookie|pass|sig|signature)$"
+    r"|secret|passw(?:or)?d|credential",
+    re.IGNORECASE,
 )
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]{1,2000}(?=@)")
+# A name and its value inside a text: in a URL's query, a list of headers, or JSON.
+_NAMED_VALUE = re.compile(r"""(?<![\w.-])([\w.-]{1,100}+)["']? ?[=:] ?["']?(?=([^"'&,;\r\n]{1,8192}))""")
 # Anything shorter is a setting, such as FUSION_PASS=0, which has to be pinned.
 _SHORTEST_SECRET = 6
 
 
 def is_secret(name: str, value: object) -> bool:
-    return isinstance(value, str) and len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name) is not None
+    return isinstance(value, str | int) and len(str(value)) >= _SHORTEST_SECRET and bool(_SECRET_NAME.search(name))
 
 
-def redacted(value: Any) -> Any:
-    """A copy of nested settings, without secret values or the credentials inside URLs."""
+def redacted(value: Any, name: str = "") -> Any:
+    """A copy of nested settings, without their secrets."""
     if isinstance(value, Mapping):
-        return {name: REDACTED if is_secret(name, item) else redacted(item) for name, item in value.items()}
+        return {key: redacted(item, key) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [redacted(item) for item in value]
-    return _URL_CREDENTIALS.sub(REDACTED, value) if isinstance(value, str) else value
+        return [redacted(item, name) for item in value]
+    if is_secret(name, value):
+        return REDACTED
+    return scrub(value, secret_values(value)) if isinstance(value, str) else value
 
 
-def secret_values(settings: Mapping[str, Any]) -> list[str]:
-    found = []
-    for name, value in settings.items():
-        if isinstance(value, Mapping):
-            found += secret_values(value)
-        elif is_secret(name, value):
-            found.append(value)
-    return found
+def secret_values(value: Any, name: str = "") -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from secret_values(item, key)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from secret_values(item, name)
+    elif is_secret(name, value):
+        yield str(value)
+    elif isinstance(value, str):
+        yield from (found for key, found in _NAMED_VALUE.findall(value) if is_secret(key, found))
 
 
 def scrub(text: str, secrets: Iterable[str] = ()) -> str:
-    for secret in secrets:
+    # The longest first, as one secret may begin with another.
+    for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, REDACTED)
     return _URL_CREDENTIALS.sub(REDACTED, text)

@@ -11,6 +11,7 @@ import random
 import re
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import aiohttp
@@ -33,11 +34,15 @@ MAX_TOKENS = 128
 END = 2
 # A fork that could add less than this is made only now and then, and weighs more.
 WORTH_A_FORK = 0.1
+TEMPERATURE = 0.4
 WORKLOAD = [
     {"suite": "coding-agent", "size": "small"},
     {"suite": "grounding", "size": "small", "axes": {"history": "fresh"}},
+    {"requests": str(Path(__file__).parents[1] / "experiments/quickstart.jsonl")},
 ]
-PROMPTS = (0, 1, 2, 4, 8, 9)
+# Of each source, the first prompts that fail at most once in a pilot on other seeds.
+PROMPTS_A_SOURCE = 2
+PILOT = 32
 
 
 class Forker:
@@ -55,7 +60,12 @@ class Forker:
         self.tags += [f"</｜DSML｜{name}>" for name in ("tool_calls", "invoke", "parameter")]
 
     async def finish(self, begun, seed, **fields):
-        body = {"model": "stand-in", "prompt": self.question.prompt.ids + begun, "temperature": 0.6, "seed": seed}
+        body = {
+            "model": "stand-in",
+            "prompt": self.question.prompt.ids + begun,
+            "temperature": TEMPERATURE,
+            "seed": seed,
+        }
         body |= {"max_tokens": MAX_TOKENS - len(begun), "return_token_ids": True, "return_tokens_as_token_ids": True}
         async with self.session.post(f"{self.url}/completions", json=body | fields) as response:
             return (await response.json())["choices"][0]
@@ -128,9 +138,15 @@ async def measure(url, resolved, trials):
     async with aiohttp.ClientSession(
         timeout=aiohttp.ClientTimeout(), connector=aiohttp.TCPConnector(limit=32)
     ) as session:
-        for number in PROMPTS:
-            question = resolved.questions["a"][number]
+        taken = Counter()
+        for question in resolved.questions["a"]:
+            if taken[source := question.case.id.rpartition("/")[0].partition("/")[0]] == PROMPTS_A_SOURCE:
+                continue
             forker = Forker(session, url, question, resolved.prompters["a"].vocabulary)
+            pilot = await asyncio.gather(*(forker.finish([], -seed - 2) for seed in range(PILOT)))
+            if sum(forker.fails(choice["token_ids"]) for choice in pilot) > 1:
+                continue
+            taken[source] += 1
             counted, estimated, tokens, with_forks = np.array(await asyncio.gather(*map(forker.trial, range(trials)))).T
             rate, cost = estimated.mean(), with_forks.sum() / tokens.sum()
             as_counted = np.arange(10_000) < 10_000 * rate

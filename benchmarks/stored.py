@@ -33,15 +33,20 @@ THOUGHTS = [log_lines(8, str(number)) for number in range(97)]
 IDS = random.Random(0).choices(range(128_000), k=194) + token_ids("｜DSML｜") * 6
 
 
-def write_run(folder, trials):
-    """Half of the trials on each of two arms. Returns the run's folder."""
+def resolved(folder, cases=CASES, **settings):
+    """An experiment with the arms a and b, which nothing serves."""
     write_checkpoint(folder / "model")
-    (folder / "requests.jsonl").write_text("\n".join(json.dumps(request(f"Task {n}.")) for n in range(CASES)))
+    (folder / "requests.jsonl").write_text("\n".join(json.dumps(request(f"Task {n}.")) for n in range(cases)))
     arms = {name: {"endpoint": f"http://127.0.0.1:9/{name}"} for name in FAILURE_RATES}
-    experiment = {"artifact": "./model", "vary": "endpoint", "arms": arms, "load": 64, "trials": trials // 2}
-    (folder / "exp.yaml").write_text(json.dumps(experiment | {"workload": {"requests": "requests.jsonl"}}))
-    resolved, draw, now = pinned(ExperimentFile(folder / "exp.yaml"), None, SILENT), random.Random(0), time.time()
-    with writing(folder / "run", Contents.of(resolved)) as writer:
+    experiment = {"artifact": "./model", "vary": "endpoint", "arms": arms, "workload": {"requests": "requests.jsonl"}}
+    (folder / "exp.yaml").write_text(json.dumps(experiment | settings))
+    return pinned(ExperimentFile(folder / "exp.yaml"), None, SILENT)
+
+
+def write_run(folder, trials):
+    """Half of the trials on each arm. Returns the run's folder."""
+    experiment, draw, now = resolved(folder, load=64, trials=trials // 2), random.Random(0), time.time()
+    with writing(folder / "run", Contents.of(experiment)) as writer:
         for server, (arm, rate) in enumerate(FAILURE_RATES.items()):
             deliveries = [Delivery(load="64", seconds=trials / 32, mean_in_flight=64, most_in_flight=64)]
             writer.save_server(
@@ -52,7 +57,7 @@ def write_run(folder, trials):
                     arm=arm,
                     load="64",
                     index=index,
-                    case=resolved.cases[case_of(0, index, CASES)].id,
+                    case=experiment.cases[case_of(0, index, CASES)].id,
                     seed=seed_of(0, index),
                     server=server,
                     order=index,

@@ -23,4 +23,5 @@ workload:
   - {suite: grounding, size: small, axes: [history], cases: 8}
 load: [8]
 trials: 192
+stop_early: false  # the table by axis needs all the trials
 margin: 0.05

@@ -27,5 +27,6 @@ workload:
   - suite: grounding
   - {suite: grounding, axes: [history, tool_names, distance]}
 load: [32]
+stop_early: false  # the table by axis needs all the trials
 trials: 13000  # what `abtest plan` says that equivalence needs
 margin: 0.02

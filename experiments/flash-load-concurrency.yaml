@@ -25,6 +25,7 @@ arms:
 workload:
   - suite: coding-agent
   - suite: echo
+stop_early: false  # telling what load does needs all the trials
 load:
   - {concurrency: 1, trials: 240}
   - {sweep: [16, 64], trials: 2400, check: true}

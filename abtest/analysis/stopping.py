@@ -9,6 +9,7 @@ from abtest.locking.lock import LoadPin
 # Four times the 256 clean requests after which one reported fault began.
 _SOAK_REQUESTS = 1024
 _SOAK_ROUNDS = 8
+_NEARLY = 0.75
 
 
 def soak_requests(load: LoadPin) -> int:
@@ -45,8 +46,8 @@ def _settles(tally: Tally, arm: str, load: str, measure: Measure, evidence: Evid
         case "worse" if gate:
             return evidence.fails_gate(margin)
         case "worse":
-            # A loss that looks smaller than the margin is on its way to `equivalent`.
-            return bool(tally.gains(arm, load, evidence.pairs, measure)[0].mean() <= -margin)
+            # A loss that looks well inside the margin is on its way to `equivalent`.
+            return bool(tally.gains(arm, load, evidence.pairs, measure)[0].mean() <= -_NEARLY * margin)
         case _:
             return is_soaked(tally, arm, load, evidence.pairs)
 

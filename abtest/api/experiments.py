@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from abtest.errors import InputError
 from abtest.files import StrPath
@@ -113,7 +114,7 @@ def plan(experiment: StrPath, *, progress: Progress = SILENT) -> Plan:
 
 
 def init(target: StrPath = ".") -> Path:
-    """Write a starting experiment and its requests, into a folder or under the name of a .yaml file."""
+    """Write a starting experiment, its requests and its schema, into a folder or under the name of a .yaml file."""
     target = Path(target)
     experiment = target if target.suffix.lower() in (".yaml", ".yml") else target / "experiment.yaml"
     files = {experiment: "experiment.yaml", experiment.with_name("requests.jsonl"): "requests.jsonl"}
@@ -123,7 +124,15 @@ def init(target: StrPath = ".") -> Path:
     experiment.parent.mkdir(parents=True, exist_ok=True)
     for path, name in files.items():
         path.write_bytes((Path(__file__).parents[1] / "spec" / "starter" / name).read_bytes())
+    experiment.with_name("experiment.schema.json").write_text(json.dumps(schema(), indent=1) + "\n", encoding="utf-8")
     return experiment
+
+
+def schema() -> dict[str, Any]:
+    """The experiment file's JSON Schema."""
+    from abtest.spec.schema import experiment_schema
+
+    return experiment_schema()
 
 
 def _refuse_what_cannot_load(resolved: Resolved, progress: Progress) -> None:

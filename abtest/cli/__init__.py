@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
+from typer import Typer
+
 from abtest.errors import AbtestError
 from abtest.text import printable
 
@@ -24,10 +26,14 @@ def handling_errors() -> Iterator[None]:
         sys.exit(AbtestError.exit_status)
 
 
-def main() -> None:
+def application() -> Typer:
     for commands in ("experiments", "results", "diagnosis"):  # in the order in which the help lists them
         import_module(f"abtest.cli.{commands}")
     from abtest.cli.app import app
 
+    return app
+
+
+def main() -> None:
     with handling_errors():
-        app(prog_name="abtest")
+        application()(prog_name="abtest")

@@ -21,6 +21,12 @@ def init(target: Annotated[Path, typer.Argument(help="A folder, or a .yaml file.
 
 
 @app.command()
+def schema() -> None:
+    """Print the experiment file's JSON Schema, for editors."""
+    print_json(api.schema())
+
+
+@app.command()
 def plan(experiment: Experiment, json: AsJson = False) -> None:
     """Say what differs between arms, what they need and what can be detected. Needs no GPU or weights."""
     from abtest.reporting.plan import render_plan

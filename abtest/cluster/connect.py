@@ -38,6 +38,8 @@ def silent_environment() -> dict[str, str]:
     return {
         "HOME": str(home),
         "RAY_USAGE_STATS_ENABLED": "0",
+        # By default Ray's workers give way to every other process, and the collector would then drop its load.
+        "RAY_worker_niceness": "0",
         # Despite its name, this keeps a node on loopback on Linux too.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }

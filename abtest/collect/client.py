@@ -14,6 +14,8 @@ import msgspec
 from abtest.runtimes.wire import BadReplyError, error_message
 
 MAX_REPLY_BYTES = 256 * 2**20
+# Room for a million prompt ids sent back, and for each token in an event of its own.
+_BASE_BYTES, _BYTES_A_TOKEN = 32 * 2**20, 1024
 
 FAILURES = (aiohttp.ClientError, TimeoutError, BadReplyError)
 
@@ -46,6 +48,7 @@ class Client:
         self.api = api_url
         self.root = api_url.removesuffix("/v1")
         self.rate_limited = 0
+        self._most_bytes = _BASE_BYTES
         _allow_many_connections()
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS),
@@ -53,6 +56,10 @@ class Client:
             timeout=aiohttp.ClientTimeout(sock_connect=60),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
+
+    def expect_tokens(self, most: int) -> None:
+        """Every request in flight may hold a whole reply in memory, so the limit is no higher than is needed."""
+        self._most_bytes = max(self._most_bytes, min(_BASE_BYTES + _BYTES_A_TOKEN * most, MAX_REPLY_BYTES))
 
     async def close(self) -> None:
         await self._session.close()
@@ -64,10 +71,12 @@ class Client:
         while True:
             async with self._session.request(method, url, data=body, allow_redirects=False) as response:
                 if response.status == 200:
-                    yield _limited(response)  # a reply that is not read to its end closes its connection
+                    yield _limited(
+                        response, self._most_bytes
+                    )  # a reply that is not read to its end closes its connection
                     return
                 if response.status != 429:
-                    raise HttpError(response.status, await whole(_limited(response)))
+                    raise HttpError(response.status, await whole(_limited(response, self._most_bytes)))
             self.rate_limited += 1
             await asyncio.sleep(_retry_after(response.headers.get("Retry-After", "")) or backoff)
             backoff = min(2 * backoff, 30)
@@ -105,12 +114,12 @@ async def whole(chunks: AsyncIterator[bytes]) -> bytes:
     return b"".join([chunk async for chunk in chunks])
 
 
-async def _limited(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+async def _limited(response: aiohttp.ClientResponse, most: int) -> AsyncIterator[bytes]:
     size = 0
     async for chunk in response.content.iter_any():
         size += len(chunk)
-        if size > MAX_REPLY_BYTES:
-            raise BadReplyError(f"the reply is over the limit of {MAX_REPLY_BYTES // 2**20} MiB")
+        if size > most:
+            raise BadReplyError(f"the reply is over the limit of {most // 2**20} MiB")
         yield chunk
 
 

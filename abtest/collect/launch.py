@@ -40,7 +40,7 @@ class EngineProcess:
     def __init__(self, engine: Engine, launch: Launch) -> None:
         self.port = free_port()
         self.choices: dict[str, str] = {}
-        self.secrets = secret_values(launch.settings.flags | launch.settings.env)
+        self.secrets = list(secret_values([launch.settings.flags, launch.settings.env, dict(os.environ)]))
         self._engine, self._recent, self._unread = engine, "", ""
         scratch = Path(tempfile.mkdtemp(prefix="abtest-"))
         python = launch.prepared.python

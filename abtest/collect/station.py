@@ -179,6 +179,7 @@ class Station:
     def _player(self, posting: Posting) -> Player:
         pin = posting.pin
         check_context(posting.questions, pin.sampling.max_tokens, self._model.max_model_len)
+        self._http.expect_tokens(pin.sampling.max_tokens)
         asker = Asker(
             self._http,
             self._model.id,

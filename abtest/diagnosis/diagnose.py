@@ -16,7 +16,6 @@ from abtest.diagnosis.history import Histories
 from abtest.diagnosis.link import Link
 from abtest.diagnosis.matrix import Cell, run_matrix
 from abtest.diagnosis.recorder import Recorded, storable
-from abtest.diagnosis.turn import checked
 from abtest.errors import InputError
 from abtest.locking.lock import LoadPin
 from abtest.locking.resolve import Resolved
@@ -47,13 +46,9 @@ def read_subject(path: Path, case_id: str | None) -> Subject:
         recorded, streamed = _recorded(request), bool(request.body.get("stream"))
         if recorded is None:
             continue
-        turn = recorded.completion and checked(request.case, recorded.completion, recorded.prompt, request.body)
+        turn, found = recorded.check(request.case, request.body, histories)
         resumed = "resumed" if turn and not turn.boundary else "did not resume properly"
-        faults += [
-            f"{request.case.id}: {fault}; the model then {resumed}" for fault in histories.faults(request.case.messages)
-        ]
-        if not recorded.error:
-            histories.remember(request.case.messages, recorded.delivered)
+        faults += [f"{request.case.id}: {fault}; the model then {resumed}" for fault in found]
         cells[streamed].turns += [turn] if turn else []
         cells[streamed].errors += [recorded.error] if recorded.error else []
         wrong += [request] if turn and turn.boundary and request in named else []

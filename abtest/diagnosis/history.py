@@ -17,7 +17,14 @@ class Histories:
         self._replies: OrderedDict[str, list[Message]] = OrderedDict()
         """By call id, and by the conversation that they answered."""
 
-    def remember(self, messages: Sequence[Message], reply: Message | None) -> None:
+    def follow(self, messages: Sequence[Message], reply: Message | None, *, failed: bool) -> list[str]:
+        """Takes in a turn, and gives the faults in how its request replays the one before."""
+        faults = self._faults(messages)
+        if not failed:
+            self._remember(messages, reply)
+        return faults
+
+    def _remember(self, messages: Sequence[Message], reply: Message | None) -> None:
         """None is a reply that was not read, against which any history is right."""
         reply = reply or Message("assistant")
         for key in (_key(messages), *(call.id for call in reply.calls[:1] if call.id)):
@@ -25,7 +32,7 @@ class Histories:
         while len(self._replies) > _KEYS_KEPT:
             self._replies.popitem(last=False)
 
-    def faults(self, messages: Sequence[Message]) -> list[str]:
+    def _faults(self, messages: Sequence[Message]) -> list[str]:
         """Of the latest turn that this request replays. Nothing, if the server is not known to have said it."""
         for end in range(len(messages) - 1, 0, -1):
             turn, begins = messages[end:], messages[end - 1].role != "assistant"

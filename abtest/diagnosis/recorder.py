@@ -12,9 +12,8 @@ from abtest.collect.client import FAILURES, describe
 from abtest.collect.relay import Relayed
 from abtest.diagnosis.history import Histories
 from abtest.diagnosis.link import Link
-from abtest.diagnosis.turn import checked
+from abtest.diagnosis.turn import Turn, checked
 from abtest.diagnosis.upstream import Upstream
-from abtest.dsml.conversation import Message
 from abtest.dsml.prompt import Prompt
 from abtest.dsml.scan import MARKER
 from abtest.errors import AbtestError, InputError
@@ -24,8 +23,9 @@ from abtest.runtimes.chat import ChatReply
 from abtest.runtimes.engines import ENGINES
 from abtest.runtimes.wire import BadReplyError, Completion, error_message
 from abtest.secrets import is_secret, redacted, scrub
+from abtest.workloads.case import Case
 from abtest.workloads.har import reply_called
-from abtest.workloads.requests import read_request
+from abtest.workloads.requests import read_request, without_labels
 
 _CONVERSATION = ("messages", "input", "tools", "functions")
 _LINE_START = b'{"custom_id":"turn-'
@@ -42,10 +42,11 @@ class Recorded(msgspec.Struct, omit_defaults=True):
     returned: Completion | None = None
     """What the client got instead, after a mitigation."""
 
-    @property
-    def delivered(self) -> Message | None:
+    def check(self, case: Case, body: dict[str, Any], histories: Histories) -> tuple[Turn | None, list[str]]:
+        """The reply at each of the server's boundaries, and the client's faults in the request."""
         reply = self.returned or self.completion
-        return reply.message if reply else None
+        faults = histories.follow(case.messages, reply.message if reply else None, failed=bool(self.error))
+        return checked(case, self.completion, self.prompt, body) if self.completion else None, faults
 
 
 def storable(body: dict[str, Any]) -> dict[str, Any]:
@@ -89,7 +90,8 @@ class Recorder:
     async def _record(
         self, id: str, upstream: Upstream, body: bytes, reply: bytes | ChatReply, recorded: Recorded
     ) -> list[str]:
-        fields = storable(msgspec.json.decode(body, type=dict[str, Any]))
+        # A field of the agent's own must not be read back as a label.
+        fields = without_labels(storable(msgspec.json.decode(body, type=dict[str, Any])))
         streamed, called = bool(fields.get("stream")), None
         try:
             if isinstance(reply, bytes) and recorded.status != 200:
@@ -104,16 +106,9 @@ class Recorder:
         line = {"custom_id": id, "body": fields, "called": called}
         case = read_request(line, id).case
         self._recording.append([line | {"recorded": recorded}])
-        problems = [
-            *filter(None, [recorded.error]),
-            *(f"client: {fault}" for fault in self._histories.faults(case.messages)),
-        ]
-        if not recorded.error:
-            self._histories.remember(case.messages, recorded.delivered)
-        if recorded.completion:
-            turn = checked(case, recorded.completion, recorded.prompt, fields)
-            problems += [f"{turn.boundary}: {turn.problem}"] if turn.boundary else []
-        return problems
+        turn, faults = recorded.check(case, fields, self._histories)
+        problems = [*filter(None, [recorded.error]), *(f"client: {fault}" for fault in faults)]
+        return problems + ([f"{turn.boundary}: {turn.problem}"] if turn and turn.boundary else [])
 
     async def _read(self, recorded: Recorded, reply: ChatReply, upstream: Upstream, model: Any) -> bool | None:
         """Returns whether the reply shows that a call was due."""

@@ -1,5 +1,6 @@
 """The lock: everything that an experiment resolves to, with hashes."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,6 +17,9 @@ from abtest.spec.load import MAX_TRIALS
 from abtest.spec.mitigations import Mitigations
 
 FORMAT = 1
+# Names become parts of paths and of MLflow's keys.
+_STORED_NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,99}")
+_Several = Annotated[int, msgspec.Meta(ge=1, le=100)]
 
 
 class Pin(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -108,8 +112,8 @@ class ArmPin(Pin, frozen=True, kw_only=True):
     sampling: SamplingValues
     capture: Capture
     mitigations: dict[str, Any] = {}
-    launches: int = 1
-    replicas: int = 1
+    launches: _Several = 1
+    replicas: _Several = 1
     prompts: dict[str, str]
     """The hash of each case's prompt ids."""
     origin: Origin | None = None
@@ -120,9 +124,9 @@ class ArmPin(Pin, frozen=True, kw_only=True):
 
 
 class LoadPin(Pin, frozen=True, kw_only=True):
-    concurrency: Annotated[int, msgspec.Meta(ge=1)]
+    concurrency: Annotated[int, msgspec.Meta(ge=1, le=MAX_TRIALS)]
     trials: Annotated[int, msgspec.Meta(ge=0, le=MAX_TRIALS)]
-    independent_after: Annotated[int, msgspec.Meta(ge=1)]
+    independent_after: Annotated[int, msgspec.Meta(ge=1, le=MAX_TRIALS)]
     shape: Literal["fixed", "burst", "poisson"] = "fixed"
     rate: float | None = None
     soak: bool = False
@@ -167,6 +171,24 @@ class Lock(Pin, frozen=True, kw_only=True):
     cases: dict[str, str]
     """The hash of each case's conversation, tools and expectation."""
     environments: dict[str, Packages] = {}
+
+    def __post_init__(self) -> None:
+        """What the rest relies on, in a file that may have been edited."""
+        if not (self.arms and self.main_loads and 0 < self.margin < 1):
+            raise ValueError("it needs an arm, a load, and a margin between 0 and 1")
+        for name in (*self.arms, *self.loads):
+            if not _STORED_NAME.fullmatch(name):
+                raise ValueError(f'"{name}" is not a name')
+        for name, arm in self.arms.items():
+            if (
+                arm.prompts.keys() != self.cases.keys()
+                or "tokenizer.json" not in arm.artifact.source_files | arm.artifact.files
+            ):
+                raise ValueError(f'arm "{name}" lacks the hash of a prompt or of its tokenizer')
+            Mitigations.model_validate(arm.mitigations)
+        for load in self.loads.values():
+            if load.checks and not {load.checks, f"{load.checks}.before", f"{load.checks}.after"} <= self.loads.keys():
+                raise ValueError(f'the checks of load "{load.checks}" are not whole')
 
     @property
     def baseline(self) -> str:

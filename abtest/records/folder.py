@@ -13,6 +13,7 @@ from abtest.errors import InputError
 from abtest.locking.lock import Lock, read_lock, read_versioned
 from abtest.records.lines import decode_lines, read_lines
 from abtest.records.trial import Server, Trial, TrialKey
+from abtest.runtimes.wire import TokenId
 from abtest.workloads.case import Case
 
 FORMAT = 1
@@ -45,7 +46,7 @@ class Manifest(msgspec.Struct, frozen=True):
 
 class StoredPrompt(msgspec.Struct, frozen=True):
     hash: str
-    chunks: list[list[int] | int]
+    chunks: list[list[TokenId] | TokenId]
     """A chunk's ids at its first use in the file. After that, its number in order of first use."""
 
 
@@ -100,6 +101,8 @@ class RunFolder:
             for chunk in stored.chunks:
                 if isinstance(chunk, list):
                     chunks.append(pack(chunk))
-                own.append(chunks[chunk if isinstance(chunk, int) else -1])
-            prompts[stored.hash] = Prompt(tuple(own), stored.hash)
+                own += chunks[chunk : chunk + 1] if isinstance(chunk, int) else chunks[-1:]
+            prompts[stored.hash] = Prompt.of(own)
+            if prompts[stored.hash].hash != stored.hash:
+                raise InputError(f"{self.path / PROMPTS}: the ids of prompt {stored.hash[:12]} do not have that hash")
         return prompts

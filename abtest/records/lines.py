@@ -3,12 +3,14 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
 from abtest.errors import AbtestError, InputError
+from abtest.files import MAX_JSON_CHARACTERS
 
 Record = TypeVar("Record")
 
@@ -25,7 +27,9 @@ def decode_lines(path: Path, decode: Callable[[bytes], Record]) -> Iterator[Reco
     if not path.exists():
         return
     with path.open("rb", _BUFFER_BYTES) as file:
-        for number, line in enumerate(file, 1):
+        for number, line in enumerate(iter(partial(file.readline, MAX_JSON_CHARACTERS + 1), b""), 1):
+            if len(line) > MAX_JSON_CHARACTERS:
+                raise InputError(f"{path}:{number}: a record is over the limit of 256 MiB")
             try:
                 if line.strip():
                     yield decode(line)

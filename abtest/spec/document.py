@@ -1,5 +1,6 @@
 """YAML as plain values, with the line of each."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,9 @@ class Document:
         self._yaml = YAML(typ="safe", pure=True)
         self._yaml.max_depth = MAX_DEPTH
         self._values = 0
+        if indent := re.search(r"(?m)^[ -]*(?:[\w.-]+: *)?[\u00a0\u2000-\u200b\u3000]", text):
+            line = text.count("\n", 0, indent.end()) + 1
+            raise InputError(f"{path}:{line}: a non-breaking or wide space, which YAML takes for text\n  Retype it.")
         try:
             root = self._yaml.compose(text)
         except MarkedYAMLError as error:

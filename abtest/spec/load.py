@@ -66,7 +66,7 @@ class Load(Section):
     """Serial trials on the same server, before and after the load."""
     name: Name | None = None
     """By default it is made from the shape."""
-    independent_after: Count | None = None
+    independent_after: Trials | None = None
     """The longest burst of failures that the interval allows for. By default the concurrency."""
 
     @classmethod

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -68,13 +69,22 @@ def read_request(request: Any, default_id: str, called: bool | None = None) -> R
             | {"id": request.get("custom_id")}
             | {k: v for k, v in request.items() if k not in _ENVELOPE}
         )
-    if "messages" not in request and "input" in request:
-        request = as_chat(request)
+    with _unencodable_as_bad_input():
+        if "messages" not in request and "input" in request:
+            request = as_chat(request)
+        return Request("", _case(request, default_id, called), without_labels(request), recorded)
+
+
+def without_labels(body: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in body.items() if key not in _Labels.__struct_fields__}
+
+
+@contextmanager
+def _unencodable_as_bad_input() -> Iterator[None]:
     try:
-        case = _case(request, default_id, called)
+        yield
     except (UnicodeEncodeError, RecursionError):
         raise InputError("the request is nested too deeply, or holds half of a surrogate pair") from None
-    return Request("", case, {k: v for k, v in request.items() if k not in _Labels.__struct_fields__}, recorded)
 
 
 def _requests(path: Path) -> Iterator[tuple[str, Any, bool | None]]:
@@ -83,7 +93,8 @@ def _requests(path: Path) -> Iterator[tuple[str, Any, bool | None]]:
             yield place, value, None
             continue
         try:
-            yield from ((f"{path}: entry {n}", body, called) for n, body, called in recorded_requests(value))
+            with _unencodable_as_bad_input():
+                yield from ((f"{path}: entry {n}", body, called) for n, body, called in recorded_requests(value))
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 

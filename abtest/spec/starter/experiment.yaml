@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=experiment.schema.json
 # This runs as it stands, with or without a GPU, on a small stand-in model.
 # `abtest plan` on this file says what it needs and what it can detect.
 name: my-experiment

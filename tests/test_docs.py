@@ -1,0 +1,81 @@
+"""The manual's examples, run."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import jsonschema_rs
+import pytest
+import typer.main
+from ruamel.yaml import YAML
+
+import abtest
+from abtest.cli import application
+from abtest.dsml.findings import Finding
+from abtest.spec.arm import ArmSettings
+from abtest.spec.experiment import Experiment
+from abtest.spec.file import ExperimentFile
+from abtest.spec.load import Load
+from abtest.spec.mitigations import Mitigations
+from tests.support.scripted import failing
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SCHEMA = jsonschema_rs.validator_for(abtest.schema())
+COMMANDS = typer.main.get_command(application()).commands
+
+
+def blocks(language):
+    return [block for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+
+
+@pytest.mark.parametrize("block", blocks("yaml"), ids=lambda block: block.split()[0])
+def test_each_experiment_is_valid_for_abtest_and_for_an_editor(block):
+    whole = {"artifact": "./model", "arms": {"a": {}}, "workload": {"suite": "echo"}} | YAML(typ="safe").load(block)
+    assert ExperimentFile(Path("example.yaml"), json.dumps(whole)).experiment.arms
+    SCHEMA.validate(whole)
+
+
+def test_the_schema_takes_the_shipped_experiments_and_no_typing_error():
+    for path in [*ROOT.glob("experiments/*.yaml"), abtest.init()]:
+        SCHEMA.validate(experiment := YAML(typ="safe").load(path))
+    assert json.loads(Path("experiment.schema.json").read_text()) == abtest.schema()
+    for mistake in ({"trails": 5}, {"margin": 2}, {"load": {"bursts": 4}}, {"arms": {"a": {"runtime": {"gpu": 1}}}}):
+        assert not SCHEMA.is_valid(experiment | mistake)
+
+
+def test_each_command_line_parses_and_each_command_is_listed():
+    lines = [part for block in blocks("sh") for line in block.splitlines() for part in line.split(" && ")]
+    lines = [shlex.split(re.sub(r"[][]", "", line), comments=True) for line in lines if line.startswith("abtest ")]
+    assert len(lines) > 15
+    for _, name, *arguments in lines:
+        COMMANDS[name].make_context(name, arguments)
+    listed = set(re.findall(r"^\| `abtest (\w+)", (ROOT / "docs/commands.md").read_text(), re.MULTILINE))
+    assert listed == set(COMMANDS)
+
+
+@pytest.mark.parametrize("block", blocks("python"), ids=range(len(blocks("python"))))
+def test_each_program_runs(block, serve, endpoints, capsys):
+    Path("experiments").mkdir()
+    endpoints(serve(), serve(failing(0.9)), artifact="../model", workload={"requests": "../requests.jsonl"}, trials=80)
+    shutil.move("exp.yaml", "experiments/quickstart.yaml")
+    exec(block, {})
+    assert "b worse" in capsys.readouterr().out
+
+
+def test_every_key_and_finding_is_documented():
+    manual = "".join(page.read_text() for page in PAGES)
+    names = [*(name for model in (Experiment, ArmSettings, Load, Mitigations) for name in model.model_fields), *Finding]
+    assert [name for name in names if f"`{name}" not in manual] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
