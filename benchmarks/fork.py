@@ -17,7 +17,6 @@ from pathlib import Path
 import aiohttp
 import numpy as np
 
-from abtest.analysis.betting import Blocks
 from abtest.artifacts.locate import locate
 from abtest.dsml.judge import judge
 from abtest.dsml.scan import END_BLOCK, PARAMETER, scan
@@ -122,18 +121,6 @@ class Forker:
         return self.fails(ids), estimate, len(ids), len(ids) + len(more)
 
 
-def trials_for(values, width):
-    """For an interval that holds, which must allow for a 1 that has not yet come."""
-    rounded, counts = np.unique(np.minimum(values, 1), return_counts=True)
-    for trials in np.geomspace(100, 10**6, 300):
-        sides = (
-            Blocks(1, sign * (2 * rounded - 1), np.ones(len(counts)), counts * trials / len(values)) for sign in (1, -1)
-        )
-        if -sum(side.lower_bound(0.025) for side in sides) / 2 <= width:
-            return trials
-    return math.inf
-
-
 async def measure(url, resolved, trials):
     async with aiohttp.ClientSession(
         timeout=aiohttp.ClientTimeout(), connector=aiohttp.TCPConnector(limit=32)
@@ -149,21 +136,12 @@ async def measure(url, resolved, trials):
             taken[source] += 1
             counted, estimated, tokens, with_forks = np.array(await asyncio.gather(*map(forker.trial, range(trials)))).T
             rate, cost = estimated.mean(), with_forks.sum() / tokens.sum()
-            as_counted = np.arange(10_000) < 10_000 * rate
-            saved = trials_for(as_counted.astype(float), 0.02) / trials_for(estimated, 0.02) / cost
             gain = rate * (1 - rate) / estimated.var() / cost
-            yield [
-                question.case.id,
-                f"{counted.mean():.1%}",
-                f"{rate:.1%}",
-                f"{cost:.2f}×",
-                f"{gain:.1f}×",
-                f"{saved:.1f}×",
-            ]
+            yield [question.case.id, f"{counted.mean():.1%}", f"{rate:.1%}", f"{cost:.2f}×", f"{gain:.1f}×"]
 
 
 async def main(url, resolved):
-    rows = [["prompt", "counted", "estimated", "tokens", "saved, by variance", "saved, at a sound ±1 point"]]
+    rows = [["prompt", "counted", "estimated", "tokens", "fewer tokens for the same variance"]]
     print(table(rows + [row async for row in measure(url, resolved, int((sys.argv[1:] or [TRIALS])[0]))]))
 
 

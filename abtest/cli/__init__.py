@@ -1,5 +1,6 @@
 """Arguments in, text out."""
 
+import io
 import signal
 import sys
 from collections.abc import Iterator
@@ -35,5 +36,7 @@ def application() -> Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every locale has DSML's bar
     with handling_errors():
         application()(prog_name="abtest")

@@ -34,6 +34,8 @@ def decode_lines(path: Path, decode: Callable[[bytes], Record]) -> Iterator[Reco
                 if line.strip():
                     yield decode(line)
             except (ValueError, RecursionError) as error:
+                if b"\r" in line.rstrip():
+                    raise InputError(f"{path}:{number}: lines end in CR alone\n  Save it with LF.") from None
                 if line.endswith(b"\n"):
                     raise InputError(
                         f"{path}:{number}: damaged record: {error}\n  Delete that line to go on without it."
@@ -74,7 +76,7 @@ class Appender:
         if not unfinished:
             return
         try:
-            msgspec.json.decode(unfinished)
+            msgspec.json.decode(unfinished.partition(b"\r")[0])  # what an editor saved is never cut off
             self._file.write(b"\n")
         except (ValueError, OSError):
             self._file.truncate(start + len(tail) - len(unfinished))

@@ -1,11 +1,14 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from aiohttp import web
 
 from abtest.spec.file import ExperimentFile
+from tests.support.checkpoints import write_checkpoint
 from tests.support.completions import BAD, GOOD, TOOL, block, invoke
 
 
@@ -54,3 +57,19 @@ def test_judging_loads_no_heavy_library():
     program += ", abtest.workloads.captured; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert not {"ray", "mlflow", "numpy", "pydantic", "aiohttp"} & set(loaded)
+
+
+def test_output_survives_a_locale_that_lacks_its_characters(cli, data, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "<\\uff5cDSML" in cli("show", data / "format-1/run", "a/1/0").stdout
+
+
+@pytest.mark.slow
+def test_commands_without_an_engine_import_nothing_that_only_linux_has(data):
+    shutil.copytree(data / "format-1", ".", dirs_exist_ok=True)
+    write_checkpoint(Path("model"))
+    program = (
+        "import sys, abtest; sys.modules |= dict.fromkeys(['ray', 'uvloop', 'resource', 'pwd', 'grp', 'termios']);"
+    )
+    program += "abtest.init('new'); abtest.plan('experiment.yaml'); abtest.report('run'); abtest.export('run', 't.csv')"
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -24,6 +24,14 @@ print("A failing input will be in", Path.cwd())
 Path("corpus").mkdir()
 for number, seed in enumerate(targets.SEEDS[target]):
     Path("corpus", str(number)).write_bytes(seed)
-options = [f"-max_total_time={sys.argv[2]}", "-timeout=10", "-max_len=65536", "corpus"]
+# Decoding happens in C, so all valid seeds show the same coverage and only the smallest would be kept.
+options = [
+    "-keep_seed=1",
+    "-reduce_inputs=0",
+    f"-max_total_time={sys.argv[2]}",
+    "-timeout=10",
+    "-max_len=65536",
+    "corpus",
+]
 atheris.Setup([sys.argv[0], *options], target, custom_mutator=mutator)
 atheris.Fuzz()

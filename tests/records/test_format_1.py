@@ -54,3 +54,13 @@ def test_the_run_resumes(serve):
     trials.write_bytes(b"".join(trials.read_bytes().splitlines(keepends=True)[:-3]))
     assert abtest.run("experiment.yaml", out="run").finished
     assert len(list(RunFolder(Path("run")).trials())) == 28
+
+
+def test_records_saved_with_other_line_ends_are_read_or_refused_but_never_lost():
+    trials = Path("run/trials.jsonl")
+    trials.write_bytes(trials.read_bytes().replace(b"\n", b"\r\n"))
+    assert len(abtest.trials("run")) == 28
+    trials.write_bytes(saved := trials.read_bytes().replace(b"\n", b""))
+    with pytest.raises(abtest.InputError, match="lines end in CR alone"):
+        abtest.run("experiment.yaml", out="run")
+    assert trials.read_bytes().startswith(saved)
