@@ -30,6 +30,7 @@ def written(*outputs):
         {"url": "https://host/file?a=1&X-Amz-Signature=PLANTED&b=2"},
         {"url": "https://host/v1?api_key=PLANTED"},
         {"OTEL_EXPORTER_OTLP_HEADERS": "team=a,Authorization=Bearer PLANTED"},
+        {"arguments": ["--api-key", "PLANTED"]},
         {"headers": ["x-api-key: PLANTED"]},
         {"config": '{"endpoint": "s3", "secret_key": "PLANTED"}'},
     ],
@@ -45,6 +46,7 @@ def test_a_setting_is_not():
         "config": '{"method": "mtp", "num_tokens": 100000}',
     }
     settings |= {"tokenizer-mode": "deepseek_v4", "url": "https://host/file?revision=abcdef1"}
+    settings |= {"hf-overrides": {"image_token": 128803}, "mitigations": {"aliases": {"key": "pattern"}}}
     assert redacted(settings) == settings
 
 

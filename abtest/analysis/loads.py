@@ -47,10 +47,19 @@ def concurrency_sweep(lock: Lock) -> list[str]:
 
 def damaged_beforehand(tally: Tally, arm: str, load: str) -> bool:
     """Whether an earlier load had left the server worse than it began."""
+    if origin := tally.lock.arms[arm].origin:
+        return load in origin.damaged
     first = next((name for name, pin in tally.lock.loads.items() if pin.checks), None)
     if first is None or f"{load}.before" not in tally.lock.loads:
         return False
     return got_worse(tally.outcomes(arm, first), tally.outcomes(arm, f"{load}.before"), _alpha(tally))
+
+
+def is_comparable(tally: Tally, arm: str, load: str) -> bool:
+    """With the baseline."""
+    sides = (arm, tally.lock.baseline)
+    damaged = any(damaged_beforehand(tally, name, load) for name in sides)
+    return not damaged and tally.is_parsed_only(sides[0]) == tally.is_parsed_only(sides[1])
 
 
 def analyse_loads(tally: Tally) -> LoadAnalysis:

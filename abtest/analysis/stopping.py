@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from abtest.analysis.loads import is_comparable
 from abtest.analysis.tally import Measure, Tally
 from abtest.analysis.verdict import Evidence
 from abtest.locking.lock import LoadPin
@@ -35,7 +36,7 @@ def settled_after(tally: Tally, arm: str, load: str, gate: bool, pairs: int | No
         pairs = evidence.pairs
         if pairs < min(len(tally.cases), _SOAK_REQUESTS) or not _settles(tally, arm, load, measure, evidence, gate):
             return None
-    return pairs
+    return pairs if is_comparable(tally, arm, load) else None
 
 
 def _settles(tally: Tally, arm: str, load: str, measure: Measure, evidence: Evidence, gate: bool) -> bool:

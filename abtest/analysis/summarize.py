@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from abtest.analysis.answer import about_loads, answer
 from abtest.analysis.delivery import binned, served
 from abtest.analysis.holding import holding
-from abtest.analysis.loads import analyse_loads, rate_interval
+from abtest.analysis.loads import analyse_loads, is_comparable, rate_interval
 from abtest.analysis.notes import notes
 from abtest.analysis.ruling import BOUNDARIES, FINDINGS
 from abtest.analysis.stopping import deciding_look, is_soaked
@@ -25,8 +25,8 @@ from abtest.analysis.summary import (
     Spread,
     Summary,
 )
-from abtest.analysis.tally import Tally
-from abtest.analysis.verdict import ERROR, INVALID, PENDING, VALID
+from abtest.analysis.tally import Measure, Tally
+from abtest.analysis.verdict import ERROR, INVALID, PENDING, VALID, Evidence
 from abtest.dsml.findings import is_grounded, is_well_formed
 from abtest.locking.confounds import arm_differences
 from abtest.locking.observed import Observed, running_confounds
@@ -48,8 +48,7 @@ def summarize(tally: Tally, servers: Sequence[Server]) -> Summary:
         for load in lock.main_loads
         for arm in lock.candidates
         if arm in comparable and lock.baseline in comparable
-        if not {(arm, load), (lock.baseline, load)} & {*loads.damaged_beforehand}
-        if tally.is_parsed_only(arm) == tally.is_parsed_only(lock.baseline)
+        if is_comparable(tally, arm, load)
     ]
     return Summary(
         name=lock.name,
@@ -111,8 +110,8 @@ def _arm(name: str, tally: Tally, servers: Sequence[Server], refusal: str | None
 
 def _is_complete(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> bool:
     timed_out = len(ran_out_of_time(servers, arm, load)) == tally.lock.arms[arm].replicas
-    is_a_copy = tally.lock.arms[arm].origin is not None
-    return timed_out or is_a_copy or tally.has_stopped(arm, load) or PENDING not in tally.outcomes(arm, load)
+    ended_elsewhere = (origin := tally.lock.arms[arm].origin) is not None and load in origin.ended
+    return timed_out or ended_elsewhere or tally.has_stopped(arm, load) or PENDING not in tally.outcomes(arm, load)
 
 
 def _result(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Result:
@@ -183,40 +182,44 @@ def _axes(tally: Tally, cases: NDArray[np.int32], valid: NDArray[np.bool_]) -> d
     return {axis: levels for axis, levels in axes.items() if len(levels) > 1}
 
 
-def _after_repair(tally: Tally, arm: str, load: str) -> Estimate:
-    evidence = deciding_look(tally, arm, load, "repaired")
-    gains, _ = tally.gains(arm, load, evidence.pairs, "repaired")
-    return Estimate(
-        float(gains.mean()) if len(gains) else None, evidence.interval(), evidence.verdict(tally.lock.margin)
-    )
+def _may_clear(tally: Tally, arm: str, load: str, pairs: int, servers: Sequence[Server]) -> bool:
+    """Short of a soak, only a load that was planned no longer can clear an arm."""
+    timed_out = all(ran_out_of_time(servers, name, load) for name in (arm, tally.lock.baseline))
+    return timed_out or pairs == tally.lock.loads[load].trials or is_soaked(tally, arm, load, pairs)
+
+
+def _estimate(
+    tally: Tally, arm: str, load: str, measure: Measure, servers: Sequence[Server]
+) -> tuple[Evidence, Estimate]:
+    evidence = deciding_look(tally, arm, load, measure)
+    gains, verdict = tally.gains(arm, load, evidence.pairs, measure)[0], evidence.verdict(tally.lock.margin)
+    if verdict == "equivalent" and not _may_clear(tally, arm, load, evidence.pairs, servers):
+        verdict = "inconclusive"
+    return evidence, Estimate(float(gains.mean()) if len(gains) else None, evidence.interval(), verdict)
 
 
 def _comparison(tally: Tally, arm: str, load: str, servers: Sequence[Server]) -> Comparison:
-    lock, evidence = tally.lock, deciding_look(tally, arm, load, "first")
+    lock, (evidence, estimate) = tally.lock, _estimate(tally, arm, load, "first", servers)
     gains, cases = tally.gains(arm, load, evidence.pairs)
-    verdict, soaked = evidence.verdict(lock.margin), is_soaked(tally, arm, load, evidence.pairs)
-    to_settle = evidence.trials_to_settle(lock.margin) if verdict == "inconclusive" else None
-    timed_out = all(ran_out_of_time(servers, name, load) for name in (arm, lock.baseline))
-    # Short of a soak, only a load that was planned no longer can clear an arm.
-    may_clear = soaked or timed_out or evidence.pairs == lock.loads[load].trials
+    is_open = evidence.verdict(lock.margin) == "inconclusive"
     return Comparison(
         arm=arm,
         baseline=lock.baseline,
         load=load,
-        difference=float(gains.mean()) if len(gains) else None,
-        interval=evidence.interval(),
-        verdict="inconclusive" if verdict == "equivalent" and not may_clear else verdict,
+        difference=estimate.difference,
+        interval=estimate.interval,
+        verdict=estimate.verdict,
         stopped_early=tally.has_stopped(arm, load),
-        soaked=soaked,
-        passes_gate=may_clear and evidence.passes_gate(lock.margin),
+        soaked=is_soaked(tally, arm, load, evidence.pairs),
+        passes_gate=evidence.passes_gate(lock.margin) and _may_clear(tally, arm, load, evidence.pairs, servers),
         pairs=evidence.pairs,
         pairs_with_errors=evidence.pairs - len(gains),
         only_baseline_valid=int((gains < 0).sum()),
         only_arm_valid=int((gains > 0).sum()),
         cases=_spread(tally, np.bincount(cases), np.bincount(cases, gains)),
         lost_after_generation=_lost_after_generation(tally, arm, load),
-        after_repair=_after_repair(tally, arm, load) if lock.compares_repairs(arm) else None,
-        trials_to_settle=to_settle,
+        after_repair=_estimate(tally, arm, load, "repaired", servers)[1] if lock.compares_repairs(arm) else None,
+        trials_to_settle=evidence.trials_to_settle(lock.margin) if is_open else None,
     )
 
 

@@ -19,8 +19,8 @@ class Look(NamedTuple):
     figures: dict[str, float]
 
 
-def looks(tally: Tally, arm: str, load: str, after: int) -> Iterator[Look]:
-    for trials in _steps(after, finished_prefix(tally.outcomes(arm, load))):
+def looks(tally: Tally, arm: str, load: str, after: int, before: int) -> Iterator[Look]:
+    for trials in _steps(after, min(before, finished_prefix(tally.outcomes(arm, load)))):
         yield Look(trials, dict(_figures(tally, arm, load, trials)))
 
 
@@ -53,9 +53,9 @@ def _figures(tally: Tally, arm: str, load: str, trials: int) -> Iterator[tuple[s
             yield "tokens_per_second", tokens / seconds
 
 
-def differences(tally: Tally, arm: str, load: str, after: int) -> Iterator[Look]:
+def differences(tally: Tally, arm: str, load: str, after: int, before: int) -> Iterator[Look]:
     """The same for the comparison with the baseline, over pairs."""
-    for pairs in _steps(after, tally.evidence(arm, load).pairs):
+    for pairs in _steps(after, before):
         if len(gains := tally.gains(arm, load, pairs)[0]):
             low, high = tally.evidence(arm, load, pairs=pairs).interval()
             yield Look(pairs, {"difference": float(gains.mean()), "difference_low": low, "difference_high": high})

@@ -161,6 +161,8 @@ def ui(run: StrPath | None = None, *, port: int | None = None) -> Iterator[str]:
 
 def _picks(names: list[str]) -> list[Pick]:
     """A run given without an arm stands for its only one, or for the one that another names."""
+    from abtest.analysis.summarize import summarize
+    from abtest.analysis.tally import Tally
     from abtest.records.combine import Pick
     from abtest.reporting.tracking.retrieve import find_run
     from abtest.spec.section import one_of
@@ -172,5 +174,7 @@ def _picks(names: list[str]) -> list[Pick]:
         if not (arm := arm or (named if run.lock.candidates else run.lock.baseline) or ""):
             raise InputError(f"{name} has the arms {', '.join(run.lock.arms)}\n  Name one, as {name}:ARM.")
         one_of(f"arm of {name}", arm, run.lock.arms)
-        picks.append(Pick(run, arm))
+        own = summarize(Tally.of(run), run.servers())
+        ended = [result.load for result in own.results if result.arm == arm and result.ended]
+        picks.append(Pick(run, arm, ended, [load for other, load in own.loads.damaged_beforehand if other == arm]))
     return picks

@@ -97,6 +97,10 @@ class Origin(Pin, frozen=True, kw_only=True):
     arm: str
     created: float
     packages: Packages = {}
+    ended: list[str] = []
+    """The loads that it had no more trials to run under."""
+    damaged: list[str] = []
+    """Those that it met with a server which an earlier load had damaged."""
 
 
 class ArmPin(Pin, frozen=True, kw_only=True):

@@ -25,6 +25,9 @@ class Pick:
 
     run: RunFolder
     arm: str
+    ended: list[str]
+    damaged: list[str]
+    """Loads, as the analysis of its own run has them."""
 
     @property
     def pin(self) -> ArmPin:
@@ -44,7 +47,14 @@ class Pick:
         packages = self.run.lock.environments.get(runtime.environment_on(on_cpu), {}) | observed.packages
         if on_cpu:  # the worker is part of the runtime
             packages["abtest"] = manifest.abtest
-        return self.pin.origin or Origin(run=manifest.id, arm=self.arm, created=manifest.created, packages=packages)
+        return self.pin.origin or Origin(
+            run=manifest.id,
+            arm=self.arm,
+            created=manifest.created,
+            packages=packages,
+            ended=self.ended,
+            damaged=self.damaged,
+        )
 
     def source(self) -> Source:
         artifact = self.pin.artifact
@@ -74,7 +84,7 @@ class Combination:
         )
         refuse_confounds(self.lock, lambda _, arm, *keys: str(self._picks[arm].run.path))
         keys = [(name, server.id) for name, pick in self._picks.items() for server in pick.servers]
-        self._server_ids = {key: number for number, key in enumerate(keys)}
+        self._server_ids: dict[tuple[str, int | None], int] = {key: number for number, key in enumerate(keys)}
 
     @property
     def contents(self) -> Contents:
@@ -102,7 +112,14 @@ class Combination:
         writer.add_trials(self.trials())
 
     def _renamed(self, name: str, server: Server) -> Server:
-        return replace(server, id=self._server_ids[name, server.id], arm=name, host=None)
+        run = self._picks[name].run.manifest.id
+        hosts = (
+            self._server_ids.get((other, server.host))
+            for other, pick in self._picks.items()
+            if pick.run.manifest.id == run
+        )
+        host = next((id for id in hosts if id is not None), None)
+        return replace(server, id=self._server_ids[name, server.id], arm=name, host=host)
 
 
 def _pin(pick: Pick, baseline: Pick) -> ArmPin:

@@ -21,6 +21,11 @@ def restore(run: RunFolder, progress: Progress) -> Resolved:
     stored = ExperimentFile(run.path / folder.EXPERIMENT).experiment.model_dump(exclude_unset=True)
     for name, arm in stored["arms"].items():
         runtime = arm.get("runtime", {})
+        for flag in (flag for flag, value in runtime.get("flags", {}).items() if REDACTED in json.dumps(value)):
+            raise InputError(
+                f'arm "{name}" has a secret in its flag {flag}, which is not stored\n'
+                f"  Put it back into {folder.EXPERIMENT}, in a copy of the run."
+            )
         for variable, value in runtime.get("env", {}).items():
             if REDACTED in value and variable not in os.environ:
                 raise InputError(

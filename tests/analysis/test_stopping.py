@@ -59,7 +59,9 @@ def test_a_run_that_is_cut_short_of_a_soak_clears_nobody(serve, endpoints):
         return GOOD
 
     server = serve(dies)
-    (found,) = abtest.run(endpoints(serve(), server, trials=2000, margin=0.2, restarts=0)).comparisons
+    path = endpoints(serve(), server, trials=2000, margin=0.2, restarts=0, mitigations="aliases")
+    (found,) = abtest.run(path).comparisons
+    assert found.after_repair.verdict == "inconclusive"
     assert max(map(abs, found.interval)) < 0.2
     assert (found.verdict, found.passes_gate) == ("inconclusive", False)
 

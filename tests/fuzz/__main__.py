@@ -15,6 +15,8 @@ from tests.fuzz.mutate import mutated
 
 def mutator(data, size, seed):
     draw = random.Random(seed)
+    # Decoding happens in C, so all valid seeds show the same coverage, and only the smallest would be used.
+    data = draw.choice(targets.SEEDS[target]) if draw.random() < 0.3 else data
     return mutated(data, draw)[:size] if draw.random() < 0.6 else atheris.Mutate(data, size)
 
 
@@ -24,7 +26,6 @@ print("A failing input will be in", Path.cwd())
 Path("corpus").mkdir()
 for number, seed in enumerate(targets.SEEDS[target]):
     Path("corpus", str(number)).write_bytes(seed)
-# Decoding happens in C, so all valid seeds show the same coverage and only the smallest would be kept.
 options = [
     "-keep_seed=1",
     "-reduce_inputs=0",

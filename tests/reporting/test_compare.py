@@ -8,7 +8,7 @@ import pytest
 import abtest
 from abtest import InputError, RefusedError
 from tests.support.checkpoints import weights, write_checkpoint
-from tests.support.completions import request
+from tests.support.completions import BAD, GOOD, request
 from tests.support.scripted import failing
 
 pytestmark = pytest.mark.slow
@@ -65,3 +65,19 @@ def test_launched_arms_are_held_to_their_lineage_and_packages(experiment):
     with pytest.raises(RefusedError, match=r"runtime\.packages: numpy 2\S+ in a, numpy 92"):
         abtest.compare("old:a", "new")
     assert "runtime.packages" in abtest.compare("old:a", "new", vary=["artifact, runtime"]).arms["fp8"].differs_in
+
+
+def test_what_a_run_held_against_an_arm_still_counts(serve, endpoints):
+    def dies(body):
+        crashing.healthy = len(crashing.bodies) < 300
+        return GOOD
+
+    crashing = serve(dies)
+    damaged = serve(lambda body: BAD if len(damaged.bodies) > 100 else GOOD)
+    settings = {"trials": 400, "margin": 0.2, "restarts": 0, "stop_early": False}
+    abtest.run(endpoints(serve(), crashing, load=1, **settings), out="old")
+    abtest.run(endpoints(damaged, load=[8, 1], **settings), out="new")
+    summary = abtest.compare("old:a", "old:b", "new", vary=["endpoint"])
+    assert (summary.arms["b.2"].status, summary.passes_gate) == ("crashed", False)
+    assert [found.arm for found in summary.comparisons] == ["b.2"]
+    assert summary.loads.damaged_beforehand == [("a.3", "1")]

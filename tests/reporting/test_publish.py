@@ -103,3 +103,19 @@ def test_an_outage_loses_nothing_and_shows_no_password(serve, endpoints, monkeyp
     assert "To publish: abtest report run" in summary.notes[-1]
     assert "planted" not in Path("run/summary.json").read_text()
     assert abtest.report("run").mlflow.run_id
+
+
+def test_a_store_that_takes_no_spans_still_gets_the_run_and_loses_a_stale_verdict(
+    serve, endpoints, client, monkeypatch
+):
+    def unsupported(*arguments):
+        raise NotImplementedError
+
+    monkeypatch.setattr("mlflow.tracing.client.TracingClient.log_spans", unsupported)
+    tracking = abtest.run(endpoints(serve(), serve(failing(1)), trials=80), out="run").mlflow
+    assert client.get_run(tracking.run_id).info.status == "FINISHED"
+    (child,) = client.search_runs([tracking.experiment_id], "tags.verdict = 'worse'")
+    servers = Path("run/servers.jsonl")
+    servers.write_text(servers.read_text().replace('"finished"', '"refused"'))
+    abtest.report("run")
+    assert not {"verdict", "verdict.4"} & client.get_run(child.info.run_id).data.tags.keys()

@@ -42,14 +42,16 @@ def over_trials(tally: Tally, summary: Summary, arm: str, logged: Mapping[str, f
         yield from latest("", dict(_counts(results, findings)), "trials")
     for result in results:
         prefix = prefix_of(result.load, loads)
-        for trials, figures in looks(tally, arm, result.load, int(logged.get(f"{prefix}trials", 0))):
+        for trials, figures in looks(tally, arm, result.load, int(logged.get(f"{prefix}trials", 0)), result.trials):
             zeros = {f"{kind}/{finding}": 0.0 for kind in ("findings", "finding_rate") for finding in findings}
             yield from (Point(prefix + key, value, trials) for key, value in (zeros | figures).items())
         yield from latest(prefix, dict(_counts([result], findings)) | dict(_under_load(result)), "trials")
     for found in summary.comparisons:
         if found.arm == arm and found.difference is not None:
             prefix, (low, high) = prefix_of(found.load, loads), found.interval
-            for pairs, figures in differences(tally, arm, found.load, int(logged.get(f"{prefix}pairs", 0))):
+            for pairs, figures in differences(
+                tally, arm, found.load, int(logged.get(f"{prefix}pairs", 0)), found.pairs
+            ):
                 yield from (Point(prefix + key, value, pairs) for key, value in figures.items())
             figures = {"difference": found.difference, "difference_low": low, "difference_high": high}
             yield from latest(prefix, figures | {"pairs": found.pairs}, "pairs")

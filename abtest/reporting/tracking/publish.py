@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Literal
 from uuid import uuid4
 
@@ -63,15 +63,17 @@ class Publisher:
             if int(parent.data.tags.get(_TRIALS_TAG, 0)) > trials:
                 raise TrackingError(f"MLflow run {tracking.run_id} has more trials than this folder; use it instead")
             self._upload(client, tracking.run_id, status == "RUNNING")
-            tags = {_TRIALS_TAG: trials, WRITER_TAG: self.writer, HEARTBEAT_TAG: time.time()}
+            tags = {_TRIALS_TAG: trials, WRITER_TAG: self.writer, HEARTBEAT_TAG: time.time(), "cause": None}
             _log(client, parent, tags | {"mlflow.note.content": description(summary, tracking)})
             for name, child in self._children.items():
                 self._log_arm(client, client.get_run(child), name, summary, status)
             self._save_view(client, summary)
             if failures:
                 log_table(client, tracking.run_id, failures)
-                self._trace(client, parent, failures)
             _set_status(client, parent, status)
+        # Older servers and file stores take no spans, and the table has the same failures.
+        with suppress(TrackingError), mlflow_client() as client:
+            self._trace(client, parent, failures)
 
     def beat(self) -> None:
         """Shows a second writer, on another machine, that this one is alive."""
@@ -112,7 +114,7 @@ class Publisher:
         verdicts = {found.load: found.verdict for found in summary.comparisons if found.arm == name}
         tags = {"status": arm.status, "cause": arm.cause, "hardware": arm.hardware, "driver": arm.driver}
         tags |= {f"engine.{key}": value for key, value in arm.engine_choices.items()}
-        tags |= {f"verdict.{load}": verdict for load, verdict in verdicts.items()}
+        tags |= {f"verdict.{load}": verdicts.get(load) for load in self._run.lock.main_loads}
         tags["verdict"] = "baseline" if name == self._run.lock.baseline else ", ".join(dict.fromkeys(verdicts.values()))
         points = list(metrics.over_trials(self._tally, summary, name, child.data.metrics))
         # A step holds one point, so a load gets its own only when it has ended.
@@ -159,8 +161,11 @@ class Publisher:
 
 
 def _log(client: "MlflowClient", run: "Run", tags: Mapping[str, object], points: Sequence[metrics.Point] = ()) -> None:
+    """A tag with no value is taken away."""
     from mlflow.entities import Metric, RunTag
 
+    for key in run.data.tags.keys() & {key for key, value in tags.items() if not value}:
+        client.delete_tag(run.info.run_id, key)
     now, texts = int(time.time() * 1000), {key: printable(str(value))[:8000] for key, value in tags.items() if value}
     client.log_batch(
         run.info.run_id,
