@@ -82,6 +82,8 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """What is written takes the place of `path` once it is whole."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, not a file")
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid4().hex}")
     try:

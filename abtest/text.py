@@ -9,7 +9,7 @@ import msgspec
 
 MARK = "⟦here⟧"
 _EXCERPT = 600
-_PLAIN_WORD = re.compile(r"""(?i)(?!.*www\.)[("]?[-+±]?[^\W_]++(?:[-_,.'/×][^\W_]++)*+[%)".,:;]*""")
+_PLAIN_WORD = re.compile(r"""(?i)(?!.*www\.)[("]?[-+±]?[^\W_]++(?:[-_,.'/×][^\W_]++)*+[%)".,:;]*|\d+:\d+|/""")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 

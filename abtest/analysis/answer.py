@@ -48,6 +48,11 @@ def answer(
             if result.validity is not None
         ]
     sentences += [
+        f"Every request of {result.arm} failed{_under(lock, result.load)}. abtest show gives the errors."
+        for result in results
+        if result.trials and not result.completions
+    ]
+    sentences += [
         f"{name} cannot be compared with {lock.baseline}: one is parsed only, and that is never mixed with raw output."
         for name, arm in arms.items()
         if arm.status == arms[lock.baseline].status == "ok" and arm.parsed_only != arms[lock.baseline].parsed_only

@@ -41,7 +41,7 @@ class Exhibit(msgspec.Struct, kw_only=True):
     delivered: Message | None
     error: str | None
     asked: str
-    """The case's last message."""
+    """The last message before it."""
     sent: float
     seconds: float
     in_flight: int
@@ -105,19 +105,18 @@ def exhibits(run: RunFolder, court: Court, keys: Sequence[TrialKey]) -> list[Exh
     """Of those of the trials that have been recorded."""
     pairs = {key: TrialKey(partner(run.lock, key.arm) or "", key.load, key.index) for key in keys}
     found = run.find({*pairs, *pairs.values()})
-    return [
-        msgspec.structs.replace(
-            _exhibit(found[key], court), pair=_exhibit(found[pair], court) if pair in found else None
-        )
-        for key, pair in pairs.items()
-        if key in found
-    ]
+    shown = {key: _exhibit(found[key], court) for key in pairs if key in found}
+    for key, exhibit in shown.items():
+        if pairs[key] in found:
+            exhibit.pair = _exhibit(found[pairs[key]], court, exhibit.request - 1)
+    return list(shown.values())
 
 
-def _exhibit(trial: Trial, court: Court) -> Exhibit:
+def _exhibit(trial: Trial, court: Court, wanted: int = 0) -> Exhibit:
+    """A trial that has no fault to show shows the `wanted` request, or its last."""
     ruling = court.rule(trial)
-    case = court.cases[court.case_numbers[trial.case]].for_trial(trial.seed, trial.load, trial.index)
-    completion = trial.completions[ruling.position] if trial.completion else None
+    position = max(0, min(wanted, len(trial.completions) - 1)) if _outcome(ruling) == "valid" else ruling.position
+    completion = trial.completions[position] if trial.completion else None
     return Exhibit(
         trial=trial.id,
         arm=trial.arm,
@@ -128,10 +127,10 @@ def _exhibit(trial: Trial, court: Court) -> Exhibit:
         boundary=ruling.boundary or ("generate" if ruling.position else None),
         faults=ruling.judgment.faults if ruling.judgment else [],
         text=completion.shown if completion else "",
-        request=ruling.position + 1,
+        request=position + 1,
         delivered=completion.message if completion else None,
         error=trial.error,
-        asked=case.messages[-1].content,
+        asked=court.case_at(trial, position).messages[-1].content,
         sent=trial.sent,
         seconds=trial.seconds,
         in_flight=trial.in_flight,

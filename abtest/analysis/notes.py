@@ -34,6 +34,8 @@ def _about_arm(name: str, arm: ArmSummary, tally: Tally, servers: Sequence[Serve
     if origin := tally.lock.arms[name].origin:
         began = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(origin.created))
         yield f"is arm {origin.arm} of run {origin.run[:8]}, begun on {began}"
+        if left_out := [load for load in origin.ended if load not in tally.lock.loads]:
+            yield f"these of its loads are left out, as another run lacks them: {', '.join(left_out)}"
     if not arm.pinned:
         yield "unpinned, as abtest cannot verify an endpoint's weights, runtime or flags"
     elif arm.device == "cpu":
@@ -47,7 +49,8 @@ def _about_arm(name: str, arm: ArmSummary, tally: Tally, servers: Sequence[Serve
         yield "shared one server with another arm, request by request and with separate caches"
     for load, pairs in tally.stops.get(name, {}).items():
         settled = f"settled after {pairs:,} of {tally.lock.loads[load].trials:,} pairs"
-        yield f"stopped early at load {load}, {settled}. With stop_early: false it runs them all"
+        if any(tally.was_cut_short(side, load) for side in (name, tally.lock.baseline)):
+            yield f"stopped early at load {load}, {settled}. With stop_early: false it runs them all"
     if arm.parsed_only:
         yield "parsed only. The server gave no raw output, so faults that its parser repairs are not seen"
     if arm.engine_choices:

@@ -82,6 +82,12 @@ class Court:
         ruling.course = episode.course if episode.has_ended and case.turns > 1 else None
         return ruling
 
+    def case_at(self, trial: Trial, position: int) -> Case:
+        """As it stood when one of the trial's requests was sent."""
+        number, (referee, defences, _) = self.case_numbers[trial.case], self._arms[trial.arm]
+        case = self.cases[number].for_trial(trial.seed, trial.load, trial.index)
+        return referee.follow(case, self._toolbox(number), defences, trial.completions[:position]).case
+
 
 def _spoilt(completion: Completion, judged: Judgment, delivered: Judgment) -> bool:
     if completion.text is None or completion.message is None:

@@ -36,6 +36,12 @@ def settled_after(tally: Tally, arm: str, load: str, gate: bool, pairs: int | No
         pairs = evidence.pairs
         if pairs < min(len(tally.cases), _SOAK_REQUESTS) or not _settles(tally, arm, load, measure, evidence, gate):
             return None
+    if gate:
+        intact = tally.evidence(arm, load, "intact", pairs)
+        if tally.evidence(arm, load, "first", pairs).passes_gate(lock.margin) and not (
+            intact.passes_gate(lock.margin) or intact.fails_gate(lock.margin)
+        ):
+            return None
     return pairs if is_comparable(tally, arm, load) else None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from abtest.analysis.ruling import BOUNDARIES, Court
-from abtest.analysis.verdict import ERROR, PENDING, VALID, Evidence
+from abtest.analysis.verdict import ERROR, INVALID, PENDING, VALID, Evidence
 from abtest.collect.schedule import launch_spans
 from abtest.errors import InputError
 from abtest.locking.lock import Lock
@@ -19,8 +19,8 @@ from abtest.runtimes.wire import Completion
 from abtest.workloads.case import Case
 from abtest.workloads.episode import COURSES
 
-Measure = Literal["first", "repaired"]
-"""A trial's outcome by its first attempts, or after repairs and retries."""
+Measure = Literal["first", "repaired", "intact"]
+"""A trial's outcome by its first attempts, after repairs and retries, or also counting what the server spoilt."""
 
 _OUTCOMES = [(name, "i1") for name in ("first", "repaired", "delivered", "boundary")]
 _MEASURES = [
@@ -90,12 +90,18 @@ class Tally:
         arms = self.lock.candidates if arm == self.lock.baseline else [arm]
         return bool(arms) and all(load in self.stops.get(name, ()) for name in arms)
 
+    def was_cut_short(self, arm: str, load: str) -> bool:
+        return self.has_stopped(arm, load) and PENDING in self.tables[arm, load]["first"]
+
     def is_parsed_only(self, arm: str) -> bool:
         return self._gives_raw.get(arm) is False
 
     def outcomes(self, arm: str, load: str, measure: Measure = "first") -> NDArray[np.int8]:
         """Once an arm has given any raw output, a trial without it is an error. The two are never mixed."""
         table = self.tables[arm, load]
+        if measure == "intact":
+            first = self.outcomes(arm, load)
+            return np.where((first == VALID) & (table["boundary"] > 0), np.int8(INVALID), first)
         if self.is_parsed_only(arm):
             return table[measure]
         return np.where(table["raw"] | (table[measure] == PENDING), table[measure], np.int8(ERROR))

@@ -38,9 +38,11 @@ def conclude(summary: "Summary", gate: bool, how_to_resume: str) -> None:
 
 def apply_gate(summary: "Summary", gate: bool) -> None:
     if gate and not summary.passes_gate:
-        held = [found.arm for found in summary.comparisons if not found.passes_gate]
-        held += [name for name, arm in summary.arms.items() if arm.status != "ok"]
-        names = ", ".join(dict.fromkeys(held))
-        raise GateError(
-            f"gate failed: {f'not shown to be within the margin: {names}' if held else 'an arm is not compared'}"
-        )
+        unfinished = [name for name, arm in summary.arms.items() if arm.status != "ok"]
+        held = dict.fromkeys(found.arm for found in summary.comparisons if not found.passes_gate)
+        reasons = [
+            f"{reason}: {', '.join(names)}"
+            for reason, names in (("did not finish", unfinished), ("not shown to be within the margin", held))
+            if names
+        ]
+        raise GateError(f"gate failed: {'; '.join(reasons) or 'an arm is not compared'}")

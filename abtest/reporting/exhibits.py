@@ -15,8 +15,8 @@ _GLIMPSE = 30
 
 def render_list(failures: Sequence[Exhibit], total: int) -> str:
     if not failures:
-        return "No trial failed."
-    rows = [[found.trial, found.outcome, _one_line(found.case), _glimpse(found)] for found in failures]
+        return "No failing trial was found."
+    rows = [[found.trial, found.outcome, _one_line(found.case)[: 2 * _GLIMPSE], _glimpse(found)] for found in failures]
     more = f"{len(failures):,} of {total:,} failing trials. " * (len(failures) < total)
     return paragraphs([table([["trial", "finding", "case", "at"], *rows]), f"{more}To see one: abtest show RUN TRIAL"])
 

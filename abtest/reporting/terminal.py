@@ -43,7 +43,7 @@ def _results(summary: Summary) -> str:
         [
             result.arm,
             result.load,
-            f"{_rate(result.valid, result):>6}  {result.valid}/{result.completions}{_after_parser(result)}",
+            f"{_rate(result.valid, result):>6}  {result.valid}/{result.completions}{after_parser(result)}",
             _rate(result.well_formed, result),
             _rate(result.grounded, result),
             str(result.errors),
@@ -59,7 +59,7 @@ def top_findings(result: Result) -> str:
     return ", ".join(f"{finding} {count}" for finding, count in list(result.findings.items())[:3])
 
 
-def _after_parser(result: Result) -> str:
+def after_parser(result: Result) -> str:
     if result.parsed_only:
         return " (parsed only)"
     unknown = result.errors_after_repair - result.errors
@@ -112,7 +112,7 @@ def _load_effects(loads: LoadAnalysis) -> Iterator[str]:
     """Those that the answer does not mention."""
     for effect in loads.effects:
         if not effect.hurts:
-            yield f"{effect.arm}: load {effect.load} against {effect.reference} shows no harm: {figures(effect)}"
+            yield f"{effect.arm}: load {effect.load} against {effect.reference} is not shown to hurt: {figures(effect)}"
         if effect.greedy_changed is not None:
             itself = effect.greedy_changed_at_reference
             yield f"{effect.arm}: {effect.greedy_changed:.1%} of greedy outputs change at load {effect.load}" + (

@@ -36,6 +36,8 @@ class Document:
             mark = error.problem_mark or error.context_mark
             problem = f"nested over {MAX_DEPTH} deep" if "depth" in str(error.problem) else error.problem
             raise InputError(f"{path}:{mark.line + 1}: not valid YAML: {problem or error.context}") from None
+        except (ValueError, OverflowError):  # from the scanner's own chr() and int()
+            raise InputError(f"{path}: not valid YAML: an escape or a directive is out of range") from None
         except YAMLError:
             raise InputError(f"{path}: not valid YAML: it holds a control character") from None
         self.value = None if root is None else self._plain(root, ())
@@ -51,6 +53,7 @@ class Document:
 
     def _plain(self, node: Node, keys: KeyPath) -> Any:
         self._values += 1
+        self._check_text(node)
         if self._values > MAX_VALUES or len(keys) > MAX_DEPTH:
             raise self._error(node, f"aliases expand to over {MAX_VALUES:,} values or {MAX_DEPTH} levels")
         if isinstance(node, MappingNode):
@@ -74,6 +77,7 @@ class Document:
         for key, value in node.value:
             if not isinstance(key.value, str):
                 raise self._error(key, "a key must be a plain name")
+            self._check_text(key)
             if key.value in own:
                 raise self._error(key, f'duplicate key "{key.value}", first on line {self.lines[*keys, key.value]}')
             if key.value == "<<":
@@ -86,6 +90,10 @@ class Document:
                 self.lines[*keys, key.value] = key.start_mark.line + 1
                 own[key.value] = self._plain(value, (*keys, key.value))
         return merged | own
+
+    def _check_text(self, node: Node) -> None:
+        if isinstance(node.value, str) and re.search("[\0\ud800-\udfff]", node.value):
+            raise self._error(node, "an escape stands for NUL, or for half of a surrogate pair")
 
     def _error(self, node: Node, message: str) -> InputError:
         return InputError(f"{self.path}:{node.start_mark.line + 1}: {message}")

@@ -73,5 +73,7 @@ def _describe(error: ErrorDetails) -> tuple[list[str | int], str]:
     elif error["type"] in ("model_type", "dict_type"):
         message = "should be a mapping of keys to values"
     elif context.get("pattern") == NAME_PATTERN:
-        message = "a name has at most 64 letters, digits, dots, dashes and underscores"
+        message = (
+            "a name has at most 64 letters, digits, dots, dashes and underscores, and begins with a letter or digit"
+        )
     return keys, f"{'.'.join(map(str, keys))}: {message}"

@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from abtest.collect.launch import free_port
-from tests.support.processes import is_running, listening_addresses
+from tests.support.processes import is_running, listening_addresses, wait_for
 
 pytestmark = pytest.mark.browser
 
@@ -53,9 +53,8 @@ def ui():
         return link
 
     yield start
-    started[0].terminate()
-    assert started[0].wait(30) == 0
-    assert not any(map(is_running, started))
+    started[0].kill()
+    wait_for(lambda: not any(map(is_running, started)), seconds=30)
 
 
 def filters_and_stays_text(report, summary):

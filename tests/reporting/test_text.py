@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas
 import pytest
+from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -13,6 +14,7 @@ from markdown_it import MarkdownIt
 import abtest
 from abtest import InputError
 from abtest.text import inline
+from tests.support.chat_server import ChatServer
 from tests.support.completions import BAD, GOOD, HOSTILE, request
 
 MARKDOWN = MarkdownIt("js-default", {"html": True})
@@ -38,9 +40,28 @@ def test_show_lists_failures_and_marks_one_beside_its_pair(hostile_run, cli, mon
 
 def test_an_episode_shows_the_turn_that_failed(serve, endpoints):
     server = serve(lambda body: BAD if "Done." in bytes(id for id in body["prompt"] if id < 256).decode() else GOOD)
-    abtest.run(endpoints(server, requests=[request(steps=[{"result": "Done."}])], trials=2), out="run")
+    abtest.run(endpoints(server, serve(), requests=[request(steps=[{"result": "Done."}])], trials=2), out="run")
     shown = abtest.show("run", "a/4/1")
-    assert (shown.outcome, shown.request, shown.text, shown.pair) == ("unknown_tool", 2, BAD, None)
+    assert (shown.outcome, shown.request, shown.text, shown.asked) == ("unknown_tool", 2, BAD, "Done.")
+    assert (shown.pair.outcome, shown.pair.request) == ("valid", 2)
+
+
+def test_a_run_with_nothing_but_errors_says_so(serve, endpoints):
+    summary = abtest.run(endpoints(serve(lambda body: web.Response(status=500)), trials=4), out="run")
+    assert summary.answer[0].startswith("Every request of a failed.")
+    assert "failing boundary" not in Path("run/report.html").read_text()
+
+
+def test_the_gate_fails_a_server_that_loses_valid_calls(serve, endpoints):
+    def loses_half(message, body):
+        return message | {"tool_calls": []} if body["seed"] % 2 else message
+
+    servers = serve(kind=ChatServer), serve(kind=ChatServer, message=loses_half)
+    summary = abtest.run(
+        endpoints(*servers, encoding="deepseek-v4", capture="chat", load=1, margin=0.2, trials=60), gate=True, out="run"
+    )
+    assert (summary.comparisons[0].verdict, summary.passes_gate) == ("equivalent", False)
+    assert f"({summary.results[1].delivered_valid} as delivered)" in Path("run/summary.md").read_text()
 
 
 def test_trials_as_a_frame_parquet_and_csv(hostile_run):
@@ -60,12 +81,12 @@ def test_trials_as_a_frame_parquet_and_csv(hostile_run):
         abtest.export("run", "t.xlsx")
 
 
-def test_the_markdown_summary_leads_with_the_answer_and_quotes_servers_as_text(hostile_run):
-    summary = hostile_run()
+def test_the_markdown_summary_leads_with_the_answer_and_holds_no_markup_and_no_servers_words(hostile_run):
+    summary = hostile_run(name=HOSTILE.partition(" @everyone")[0])
     html = MARKDOWN.render(Path("run/summary.md").read_text())
     assert f"<p><strong>{summary.answer[0]}</strong></p>" in html
     assert "<td>worse</td>" in html
-    assert "window.pwned" in html
+    assert html.count("HYPERLINK") == 1  # in the name, and not from the errors
     assert not any(markup in html for markup in ("<script", "<img", "<a ", "<strong>bold", " @everyone", "\x1b"))
 
 

@@ -70,7 +70,8 @@ class Charts:
             _percent(axes.xaxis)
             axes.set_xlabel("share of completions")
 
-        return _svg(draw, 0.6 + len(findings) * (0.1 + 0.15 * len(results)), findings, right=1.1)
+        right = 0.4 + 0.85 * _INCHES_A_CHARACTER * max(len(_short(result.arm)) for result in results)
+        return _svg(draw, 0.6 + len(findings) * (0.1 + 0.15 * len(results)), findings, right)
 
     def against_concurrency(self, results: Sequence[Result]) -> Markup:
         steps = sorted({result.concurrency for result in results})

@@ -22,6 +22,7 @@ from abtest.locking.lock import Lock
 from abtest.records.folder import RunFolder
 from abtest.reporting.page import tables
 from abtest.reporting.page.charts import Charts
+from abtest.reporting.terminal import after_parser
 from abtest.text import excerpt, printable
 
 _FOLDER = Path(__file__).parent
@@ -55,6 +56,7 @@ def render_page(run: RunFolder, tally: Tally, summary: Summary, failures: Sequen
             urgent=urgent,
             looks=charts.looks,
             differences=drawn and charts.differences(drawn, lock.margin, len(lock.main_loads) > 1),
+            drawn=len(drawn),
             example=_example(failures, urgent),
             findings=list(_findings(charts, by_load)),
             finding_counts=sum((Counter(result.findings) for result in summary.results), Counter[str]()),
@@ -86,6 +88,7 @@ def _environment() -> jinja2.Environment:
         "figure": lambda number: f"{number:,.0f}" if (number or 0) >= 100 else f"{number:.3g}" if number else "-",
         "date": lambda seconds: time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds)),
         "excerpt": excerpt,
+        "after_parser": after_parser,
         # Few systems outside East Asia have a font with DSML's wide bar, so the page draws it.
         "bars": lambda text: escape(_as_text(text)).replace("｜", Markup("<i>｜</i>")),
     }

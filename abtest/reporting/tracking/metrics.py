@@ -75,6 +75,8 @@ def _counts(results: Sequence[Result], findings: set[str]) -> Iterator[tuple[str
     yield "grounded", sum(result.grounded for result in results) / completions
     if repaired := [result.valid_after_repair for result in results if result.valid_after_repair is not None]:
         yield "validity_after_repair", sum(repaired) / sum(result.trials for result in results)
+    if delivered := [result.delivered_valid for result in results if result.delivered_valid is not None]:
+        yield "validity_as_delivered", sum(delivered) / completions
     for finding in sorted(findings):
         count = sum(result.findings.get(finding, 0) for result in results)
         yield f"findings/{finding}", count

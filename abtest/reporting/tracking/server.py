@@ -9,6 +9,7 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator
+from threading import Event, Thread
 
 import psutil
 
@@ -30,10 +31,11 @@ def serving(port: int | None) -> Iterator[str]:
     # The store's address may hold a password, which a command line would show to every user.
     variables = QUIET | dict(os.environ) | {"MLFLOW_BACKEND_STORE_URI": tracking_uri()}
     with tempfile.TemporaryFile("w+", errors="replace") as log:
-        server = psutil.Popen(
-            [*command, "--no-serve-artifacts"], env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-        )
-        try:
+        keeper = [sys.executable, "-P", "-m", __name__, *command, "--no-serve-artifacts"]
+        # Leaving closes the keeper's input, as the system does if this process is killed.
+        with subprocess.Popen(
+            keeper, env=variables, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
+        ) as server:
             url, deadline = f"http://127.0.0.1:{port}", time.monotonic() + _START_SECONDS
             while not _answers(f"{url}/health"):
                 if server.poll() is not None or time.monotonic() > deadline:
@@ -41,8 +43,6 @@ def serving(port: int | None) -> Iterator[str]:
                     raise AbtestError(scrub(f"MLflow's server did not start: {log.read()[-600:].strip()}"))
                 time.sleep(0.1)
             yield url
-        finally:
-            _stop(server)
 
 
 def _free(port: int | None) -> int:
@@ -63,7 +63,17 @@ def _answers(url: str) -> bool:
         return False
 
 
-def _stop(server: psutil.Popen) -> None:
+def _keep(command: list[str]) -> None:
+    """Runs the server until standard input closes."""
+    server, released = psutil.Popen(command, stdin=subprocess.DEVNULL), Event()
+
+    def wait() -> None:
+        os.read(0, 1)
+        released.set()
+
+    Thread(target=wait, daemon=True).start()
+    while server.poll() is None and not released.wait(0.2):
+        pass
     processes = [server]
     with contextlib.suppress(psutil.Error):
         processes += server.children(recursive=True)
@@ -72,3 +82,7 @@ def _stop(server: psutil.Popen) -> None:
             with contextlib.suppress(psutil.Error):
                 end(process)
         _, processes = psutil.wait_procs(processes, _STOP_SECONDS)
+
+
+if __name__ == "__main__":
+    _keep(sys.argv[1:])
