@@ -11,7 +11,7 @@ from abtest.artifacts.lineage import Lineage
 from abtest.environments.install import Packages
 from abtest.errors import InputError
 from abtest.files import MAX_JSON_CHARACTERS, read_text, write_atomically
-from abtest.runtimes.wire import SamplingValues
+from abtest.runtimes.wire import Amount, SamplingValues
 from abtest.spec.arm import Capture
 from abtest.spec.load import MAX_TRIALS
 from abtest.spec.mitigations import Mitigations
@@ -95,7 +95,7 @@ class Origin(Pin, frozen=True, kw_only=True):
 
     run: str
     arm: str
-    created: float
+    created: Amount
     packages: Packages = {}
     ended: list[str] = []
     """The loads that it had no more trials to run under."""

@@ -13,7 +13,7 @@ from abtest.errors import InputError
 from abtest.locking.lock import Lock, read_lock, read_versioned
 from abtest.records.lines import decode_lines, read_lines
 from abtest.records.trial import Server, Trial, TrialKey
-from abtest.runtimes.wire import TokenId
+from abtest.runtimes.wire import Amount, TokenId
 from abtest.workloads.case import Case
 
 FORMAT = 1
@@ -39,7 +39,7 @@ class Manifest(msgspec.Struct, frozen=True):
     format: int
     id: str
     abtest: str
-    created: float
+    created: Amount
     experiment_folder: str
     """What the experiment's relative paths start from."""
 

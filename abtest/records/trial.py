@@ -8,7 +8,7 @@ import msgspec
 from abtest.errors import InputError
 from abtest.locking.lock import Lock
 from abtest.locking.observed import Observed
-from abtest.runtimes.wire import Completion
+from abtest.runtimes.wire import Amount, Completion
 
 _Small = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
@@ -25,17 +25,17 @@ class Trial(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     index: int
     """Its place in the planned order. The same load and index on two arms make a pair."""
     case: str
-    seed: int
+    seed: _Small
     server: _Small
     """The `id` of the server that answered."""
     order: _Small
     """Its place among all requests sent to that server."""
-    sent: float
+    sent: Amount
     """Unix time."""
-    seconds: float
-    in_flight: int
+    seconds: Amount
+    in_flight: _Small
     """When it was sent, itself included."""
-    mean_in_flight: float = 0
+    mean_in_flight: Amount = 0
     """While it ran."""
     completion: Completion | None = None
     """The first attempt at the first turn."""
@@ -60,22 +60,22 @@ class Delivery(msgspec.Struct, omit_defaults=True, kw_only=True):
     """How one load really went on one server."""
 
     load: str
-    seconds: float = 0
-    steady_seconds: float = 0
-    held: float | None = None
+    seconds: Amount = 0
+    steady_seconds: Amount = 0
+    held: Amount | None = None
     """The share of the steady phase with the set number of requests in flight."""
-    mean_in_flight: float = 0
-    most_in_flight: int = 0
-    client_busy: float = 0
+    mean_in_flight: Amount = 0
+    most_in_flight: _Small = 0
+    client_busy: Amount = 0
     held_back: int = 0
     """Poisson arrivals that found the cap reached."""
     cancelled: int = 0
     background: int = 0
     extra_failures: int = 0
     extra_failure: str | None = None
-    server_running: float | None = None
+    server_running: Amount | None = None
     server_most_running: int | None = None
-    server_waiting: float | None = None
+    server_waiting: Amount | None = None
     preemptions: int | None = None
     ran_out_of_time: bool = False
 
@@ -94,12 +94,12 @@ class Server(msgspec.Struct, kw_only=True):
     """`died` is the server's own failure, and `lost` that of the actor or node under it."""
     host: int | None = None
     """The `id` of the server whose process this one shares."""
-    gpus: int = 0
-    started: float = 0
+    gpus: _Small = 0
+    started: Amount = 0
     """When its GPUs were taken."""
-    launched: float | None = None
-    ready: float | None = None
-    ended: float | None = None
+    launched: Amount | None = None
+    ready: Amount | None = None
+    ended: Amount | None = None
     nodes: list[str] = []
     command: list[str] = []
     observed: Observed | None = None

@@ -11,6 +11,8 @@ from abtest.dsml.conversation import Message
 from abtest.dsml.prompt import Prompt, pack, unpack
 
 TokenId = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+Amount = Annotated[float, msgspec.Meta(ge=0, lt=9e9)]
+"""A time, a duration or a mean, which fits wherever a record's figures go."""
 
 
 class SamplingValues(msgspec.Struct, frozen=True):
@@ -36,7 +38,7 @@ class Completion(msgspec.Struct, omit_defaults=True, gc=False):
     """The hash of the prompt ids that the server used, if they are not the ones that abtest rendered."""
     message: Message | None = None
     """What the server's parser made of it, on the chat route."""
-    first_token: float | None = None
+    first_token: Amount | None = None
     """Seconds until it came, in a stream."""
     render_faults: tuple[str, ...] = ()
     """What that other prompt had lost or moved."""

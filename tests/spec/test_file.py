@@ -86,7 +86,7 @@ def test_a_file_as_people_type_it_reads_like_a_clean_one(text):
         ("margin: 0.01", "x: &x [*x]", "aliases expand"),
         (TEXT, "", "exp.yaml: not an experiment"),
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_an_error_names_the_line_and_the_cause(old, new, message):
     with pytest.raises(InputError) as caught:
