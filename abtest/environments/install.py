@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -22,8 +24,9 @@ from abtest.secrets import scrub
 Packages = dict[str, str]
 """Names and exact versions."""
 
-# Versions that install on abtest's oldest Python install on the later ones too, so one lock serves every node.
-_OLDEST_PYTHON = "3.11"
+# One lock serves every node, so its versions must install on the oldest Python and on later ones, where an engine
+# may ask for more.
+_OLDEST_PYTHON, _LATER_PYTHON = "3.11", "3.13"
 
 _LIST_PACKAGES = (
     "import importlib.metadata as m, json;"
@@ -40,18 +43,23 @@ class Requirements(msgspec.Struct, frozen=True):
 def resolve(requirements: Requirements) -> Packages:
     """The versions for a Linux node. Remembered, so that later runs use one build and need no index."""
     machine = "aarch64" if sys.platform == "linux" and platform.machine() == "aarch64" else "x86_64"
-    remembered = cache_folder("resolutions") / f"{digest([requirements, machine])}.json"
+    remembered = cache_folder("resolutions") / f"{digest([requirements, machine, _LATER_PYTHON])}.json"
     if not remembered.exists():
-        target = ["--python-version", _OLDEST_PYTHON, "--python-platform", f"{machine}-manylinux_2_39"]
-        listing = _uv_pip(
-            ["compile", "-", "--no-header", "--no-annotate", "--python", sys.executable, *target],
-            requirements,
-            {},
-            InputError,
-        )
-        pins = (line.split("==") for line in listing.split() if "==" in line)
-        write_atomically(remembered, msgspec.json.encode(dict(pins)))
+        with tempfile.TemporaryDirectory() as folder:
+            # uv keeps the versions in its output file wherever they still fit.
+            on = partial(_compile, requirements, machine, Path(folder, "pins.txt"))
+            pins = on(_OLDEST_PYTHON)
+            with suppress(InputError):  # not every release of an engine runs there
+                pins = on(_LATER_PYTHON) | on(_OLDEST_PYTHON)
+        write_atomically(remembered, msgspec.json.encode(pins, order="sorted"))
     return msgspec.json.decode(remembered.read_bytes(), type=Packages)
+
+
+def _compile(requirements: Requirements, machine: str, output: Path, python: str) -> Packages:
+    target = ["--python-version", python, "--python-platform", f"{machine}-manylinux_2_39"]
+    arguments = ["compile", "-", "--no-header", "--no-annotate", "--python", sys.executable, "-o", str(output)]
+    listing = _uv_pip([*arguments, *target], requirements, {}, InputError)
+    return dict(line.split("==") for line in listing.split() if "==" in line)
 
 
 def install(requirements: Requirements, pins: Packages) -> Path:

@@ -73,9 +73,9 @@ class Delivery(msgspec.Struct, omit_defaults=True, kw_only=True):
     background: int = 0
     extra_failures: int = 0
     extra_failure: str | None = None
-    server_running: Amount | None = None
+    server_running: float | None = None
     server_most_running: int | None = None
-    server_waiting: Amount | None = None
+    server_waiting: float | None = None
     preemptions: int | None = None
     ran_out_of_time: bool = False
 
