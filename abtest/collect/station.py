@@ -31,6 +31,8 @@ from abtest.secrets import scrub
 from abtest.workloads.prompter import Prompter, Question
 
 _BATCH_SECONDS = 0.2
+# Each call through Ray costs as much as several trials, so a slow load is handed over once a second.
+_BATCH_TRIALS, _WAITS_FOR_A_BATCH = 16, 5
 _EXIT_SECONDS = 5
 
 
@@ -143,7 +145,10 @@ class Station:
         """The trials that have ended since the last call. The `stopped` arms send no more."""
         assert self._collecting is not None
         self._collector.stopped = stopped
-        done, _ = await asyncio.wait([self._collecting], timeout=_BATCH_SECONDS)
+        for _ in range(_WAITS_FOR_A_BATCH):
+            done = (await asyncio.wait([self._collecting], timeout=_BATCH_SECONDS))[0]
+            if done or len(self._trials) >= _BATCH_TRIALS:
+                break
         trials, self._trials[:] = self._trials[:], []
         delivery, failure = self._collecting.result() if done else None, self._collector.down
         slowed = ("answered HTTP 429, so it held less than the set load at times",) if self._http.rate_limited else ()
