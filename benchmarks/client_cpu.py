@@ -6,6 +6,7 @@ Names of clients, as arguments, choose among them. The peers take 7 GB in abtest
 import contextlib
 import json
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -73,6 +74,16 @@ def ours(capture, distinct=False):
     return run
 
 
+def tokenizer(folder):
+    """In a Hub cache, as AIPerf takes no plain folder while it is offline."""
+    cached = folder / "hub/models--mock--tokenizer"
+    if not cached.exists():
+        shutil.copytree(locate(MODEL, folder).folder(), cached / "snapshots" / ("0" * 40))
+        (cached / "refs").mkdir()
+        (cached / "refs/main").write_text("0" * 40)
+    return cached / "snapshots" / ("0" * 40)
+
+
 def peer(packages, arguments, **variables):
     def run(folder, url, count):
         programs = install(Requirements(tuple(packages.split())), {}).parent
@@ -80,8 +91,8 @@ def peer(packages, arguments, **variables):
             "".join(json.dumps({"text": prompt(n % CASES)}) + "\n" for n in range(count))
         )
         names = {"url": url, "count": count, "texts": folder / "texts.jsonl", "peers": PEERS}
-        program, *rest = (word.format(tokenizer=locate(MODEL, folder).folder(), **names) for word in arguments.split())
-        private = {"XDG_DATA_HOME": str(folder), "HF_DATASETS_CACHE": str(folder), "MOCK_BASE_URL": f"{url}/v1"}
+        program, *rest = (word.format(tokenizer=tokenizer(folder), **names) for word in arguments.split())
+        private = {"XDG_DATA_HOME": str(folder), "HF_HOME": str(folder), "MOCK_BASE_URL": f"{url}/v1"}
         (folder / "task.py").write_text((PEERS / "inspect_task.py").read_text())  # Inspect takes only relative paths
         return cost([programs / program, *rest], folder, OFFLINE | private | variables)
 
@@ -100,10 +111,9 @@ CLIENTS = {
     ),
     "aiperf": peer(
         "aiperf==0.13.0",
-        "aiperf profile --model mock --url {url} --endpoint-type chat --streaming --tokenizer {tokenizer} "
+        "aiperf profile --model mock --url {url} --endpoint-type chat --streaming --tokenizer mock/tokenizer "
         "--use-server-token-count --concurrency 64 --request-count {count} --input-file {texts} "
         "--custom-dataset-type single_turn --no-gpu-telemetry --no-server-metrics --ui none --artifact-dir aiperf",
-        HF_HUB_OFFLINE="0",  # offline, it takes no local folder
     ),
     "inspect": peer(
         "inspect-ai==0.3.285 agent-client-protocol==0.12.1 openai",

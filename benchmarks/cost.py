@@ -36,7 +36,7 @@ def cost(command, folder, variables=None):
     with contextlib.suppress(ChildProcessError):
         while True:
             os.waitpid(-process.pid, 0)
-    assert status == 0, (folder / "errors").read_text()[-3000:]
+    assert status == 0, "".join((folder / name).read_text()[-3000:] for name in ("output", "errors"))
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     return Cost(seconds, cpu, usage.ru_maxrss / 1024, (folder / "output").read_text())

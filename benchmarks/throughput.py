@@ -15,7 +15,7 @@ from abtest.text import table
 from benchmarks.cost import ABTEST, cost
 from tests.engines.conftest import MODEL, installed_for_the_cpu, running
 
-TRIALS, IN_FLIGHT, ROUNDS = 128, 16, 3
+TRIALS, IN_FLIGHT, ROUNDS = 64, 16, 5
 SAMPLING = {"temperature": 0.6, "max_tokens": 128}
 
 
@@ -49,9 +49,13 @@ async def bare(url, run):
 
 if __name__ == "__main__":
     weights, rates = locate(MODEL, Path.cwd()).folder(), []
-    # The server gets every core, so whatever the client uses is taken from it.
+    # The client has a core to itself, as it has beside a GPU.
     server = running(
-        "vllm", installed_for_the_cpu("vllm"), weights, capture="tokens", OMP_NUM_THREADS=str(os.cpu_count())
+        "vllm",
+        installed_for_the_cpu("vllm"),
+        weights,
+        capture="tokens",
+        OMP_NUM_THREADS=str(max(1, os.cpu_count() - 1)),
     )
     with server as it, tempfile.TemporaryDirectory() as name:
         for _ in range(1 + ROUNDS):

@@ -1,9 +1,8 @@
 """For Inspect AI: send each line's text, and score nothing."""
 
-import inspect_ai
-from inspect_ai import dataset, solver
+from inspect_ai import Task, dataset, solver, task
 
 
-@inspect_ai.task
+@task
 def send_all(file):
-    return inspect_ai.Task(dataset.json_dataset(file, dataset.FieldSpec(input="text")), solver=solver.generate())
+    return Task(dataset.json_dataset(file, dataset.FieldSpec(input="text")), solver=solver.generate())
