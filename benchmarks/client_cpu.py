@@ -132,13 +132,16 @@ def served(url):
 
 
 def measure(client, folder, url):
-    costs = []
-    for count in (FEW, MANY):
+    """The least of two tries each, since start-up alone varies by a second."""
+
+    def cpu(count):
         (folder / "mlflow.db").unlink(missing_ok=True)
-        before = served(url)
-        costs.append(client(folder, url, count))
+        before, found = served(url), client(folder, url, count)
         assert served(url) - before == count
-    return 1000 * (costs[1].cpu - costs[0].cpu) / (MANY - FEW), costs[1].cpu
+        return found.cpu
+
+    few, many = (min(cpu(count), cpu(count)) for count in (FEW, MANY))
+    return 1000 * (many - few) / (MANY - FEW), many
 
 
 if __name__ == "__main__":

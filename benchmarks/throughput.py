@@ -64,4 +64,5 @@ if __name__ == "__main__":
     rows = [
         [f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.1%}"] for ours, theirs in rates[1:]
     ]  # the first warms up
-    print(table([["abtest", "bare loop", "ratio"], *rows]))
+    ours, theirs = map(sum, zip(*rates[1:], strict=True))
+    print(table([["abtest", "bare loop", "ratio"], *rows, ["", "in all", f"{ours / theirs:.1%}"]]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -169,12 +170,14 @@ def _picks(names: list[str]) -> list[Pick]:
 
     split = [(name, "") if Path(name).exists() or ":" not in name else name.rsplit(":", 1) for name in names]
     named, picks = next((arm for _, arm in split if arm), None), []
+    runs = {name: find_run(Path(name)) for name, _ in split}
+    summary_of = cache(lambda name: summarize(Tally.of(runs[name]), runs[name].servers()))
     for name, arm in split:
-        run = find_run(Path(name))
+        run = runs[name]
         if not (arm := arm or (named if run.lock.candidates else run.lock.baseline) or ""):
             raise InputError(f"{name} has the arms {', '.join(run.lock.arms)}\n  Name one, as {name}:ARM.")
         one_of(f"arm of {name}", arm, run.lock.arms)
-        own = summarize(Tally.of(run), run.servers())
+        own = summary_of(name)
         ended = [result.load for result in own.results if result.arm == arm and result.ended]
         picks.append(Pick(run, arm, ended, [load for other, load in own.loads.damaged_beforehand if other == arm]))
     return picks

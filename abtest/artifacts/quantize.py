@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,6 +19,8 @@ _MLP = r".*mlp\.(gate|up|down)_proj$"
 
 
 def _to_fp8(weight: Tensor) -> dict[str, Tensor]:
+    import ml_dtypes
+
     largest = float(ml_dtypes.finfo(ml_dtypes.float8_e4m3fn).max)
     values = weight.astype(np.float32)
     scale = (np.abs(values).max(axis=1, keepdims=True) / largest).astype(weight.dtype)
@@ -29,6 +30,8 @@ def _to_fp8(weight: Tensor) -> dict[str, Tensor]:
 
 
 def _to_mxfp4(weight: Tensor) -> dict[str, Tensor]:
+    import ml_dtypes
+
     rows, columns = weight.shape
     if columns % MX_GROUP:
         raise ValueError(f"its {columns} columns are no multiple of MXFP4's group of {MX_GROUP}")

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Annotated, Any
 
-import ml_dtypes
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from abtest.artifacts.checkpoint import Checkpoint
 from abtest.errors import InputError
 
-FLOATS: dict[str, Any] = {"BF16": ml_dtypes.bfloat16, "F16": np.float16, "F32": np.float32, "F64": np.float64}
+FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32", "F64": "float64"}
 
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 _Size = Annotated[int, msgspec.Meta(ge=0)]
@@ -45,6 +44,8 @@ def read_headers(checkpoint: Checkpoint) -> dict[str, TensorInfo]:
 
 
 def read_values(checkpoint: Checkpoint, tensor: TensorInfo, first: int, count: int) -> NDArray[Any]:
+    import ml_dtypes  # noqa: F401  (it teaches numpy bfloat16, and takes half a second)
+
     dtype = np.dtype(FLOATS[tensor.dtype])
     data = checkpoint.read(tensor.file, tensor.start + first * dtype.itemsize, count * dtype.itemsize)
     return np.frombuffer(data, dtype)
