@@ -189,6 +189,7 @@ class Chaos:
             "load": 4,
             "trials": trials,
             "restarts": 10,
+            "stop_early": False,
         }
         (self.folder / "exp.yaml").write_text(json.dumps(experiment))
 

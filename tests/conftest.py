@@ -61,6 +61,7 @@ def experiment(tmp_path, engine_python):
             "workload": [{"requests": "requests.jsonl"}],
             "load": 4,
             "trials": 40,
+            "stop_early": False,  # or how many trials a test gets would depend on timing
             "arms": arms or {"a": {}, "b": {}},
         }
         (tmp_path / "exp.yaml").write_text(json.dumps(defaults | settings, indent=1))

@@ -15,6 +15,8 @@ from tests.support.completions import GOOD
 from tests.support.planted import ECHO, Planted
 from tests.support.scripted import ScriptedServer
 
+pytestmark = pytest.mark.slow
+
 
 def test_tells_a_load_that_hurts_one_arm_from_the_arms_themselves(serve, endpoints):
     fragile = serve(Planted(lambda state, body: len(state.running) > 1))

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from functools import partial
 
 import pytest
 
@@ -10,6 +11,11 @@ from tests.support.completions import BAD, GOOD
 from tests.support.scripted import failing
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def endpoints(endpoints):
+    return partial(endpoints, stop_early=None)  # abtest's own default
 
 
 def paced(script=lambda body: GOOD, seconds=0.004):

@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.checkpoints import weights, write_checkpoint
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_lock_pins_commit_and_hashes_without_downloading_weights(hub, cli, experiment, tmp_path):
     extra = {f"note{n}_txt": "pushes the weights onto the listing's second page" for n in range(25)}

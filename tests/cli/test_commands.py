@@ -44,6 +44,7 @@ def test_init_writes_a_valid_experiment_and_overwrites_nothing(cli):
     assert cli("init", "new").returncode == 2
 
 
+@pytest.mark.slow
 def test_the_gate_fails_an_arm_that_drops_most_requests(cli, serve, endpoints):
     drops = serve(lambda body: web.Response(status=500) if body["seed"] % 5 else GOOD)
     result = cli("run", endpoints(serve(), serve(), drops, trials=300, margin=0.1), "--gate", "--json", "--out", "run")

@@ -18,7 +18,7 @@ def hostile_run(serve, endpoints):
 
     def run(**settings):
         requests = [request(HOSTILE, id=f"{HOSTILE} {n}", axes={HOSTILE: f"{HOSTILE} {n % 2}"}) for n in range(4)]
-        settings = {"requests": requests, "trials": 100, "stop_early": False} | settings
+        settings = {"requests": requests, "trials": 100} | settings
         return abtest.run(endpoints(serve(), serve(misbehaves), **settings), out="run")
 
     return run

@@ -18,7 +18,7 @@ def test_compares_last_weeks_server_with_todays(serve, endpoints, cli):
     server = serve()
     abtest.run(endpoints(server, trials=120), out="old")
     server.script = failing(0.6)
-    today = abtest.run(endpoints(server, serve(), trials=200, load=[4, 2], stop_early=False), out="new")
+    today = abtest.run(endpoints(server, serve(), trials=200, load=[4, 2]), out="new")
     assert "whose weights cannot be verified" in cli("compare", "old", "new:a").stderr
     result = cli("compare", "old", "new:a", "--vary", "endpoint", "--json", "--gate", "--out", "both")
     summary = json.loads(result.stdout)
@@ -74,7 +74,7 @@ def test_what_a_run_held_against_an_arm_still_counts(serve, endpoints):
 
     crashing = serve(dies)
     damaged = serve(lambda body: BAD if len(damaged.bodies) > 100 else GOOD)
-    settings = {"trials": 400, "margin": 0.2, "restarts": 0, "stop_early": False}
+    settings = {"trials": 400, "margin": 0.2, "restarts": 0}
     abtest.run(endpoints(serve(), crashing, load=1, **settings), out="old")
     abtest.run(endpoints(damaged, load=[8, 1], **settings), out="new")
     summary = abtest.compare("old:a", "old:b", "new", vary=["endpoint"])

@@ -64,6 +64,7 @@ class Publisher:
                 raise TrackingError(f"MLflow run {tracking.run_id} has more trials than this folder; use it instead")
             self._upload(client, tracking.run_id, status == "RUNNING")
             tags = {_TRIALS_TAG: trials, WRITER_TAG: self.writer, HEARTBEAT_TAG: time.time(), "cause": None}
+            tags["mlflow.runColor"] = "#FFFFFF"  # it has no data, yet stands in every legend
             _log(client, parent, tags | {"mlflow.note.content": description(summary, tracking)})
             for name, child in self._children.items():
                 self._log_arm(client, client.get_run(child), name, summary, status)
