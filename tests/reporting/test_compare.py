@@ -53,10 +53,10 @@ def test_refuses_runs_that_differ_in_more(serve, endpoints, change, reason):
 
 
 @pytest.mark.ray
-def test_launched_arms_are_held_to_their_lineage_and_packages(experiment):
+def test_launched_arms_are_held_to_their_lineage_and_packages(experiment, cli):
     write_checkpoint(Path("other"), weights(seed=1))
-    abtest.run(experiment({"a": {}, "other": {"artifact": "./other"}}, vary="model", trials=4), out="old")
-    abtest.run(experiment({"fp8": {"artifact": {"quantize": "fp8"}}}, trials=4), out="new")
+    cli("run", experiment({"a": {}, "other": {"artifact": "./other"}}, vary="model", trials=4), "--out", "old")
+    cli("run", experiment({"fp8": {"artifact": {"quantize": "fp8"}}}, trials=4), "--out", "new")
     assert abtest.compare("old:a", "new").arms["fp8"].lineage.status == "same"
     with pytest.raises(RefusedError, match="is a different model"):
         abtest.compare("old:other", "new")
