@@ -1,7 +1,7 @@
 # What does one invalid call in the history do, and which defence helps? The small stand-in model, on a CPU.
 #
 # Half of the cases have an earlier call to a `bash` tool that was never offered. The table by axis shows its
-# effect, and the verdicts show the defences'. It takes about eight minutes on two cores.
+# effect, and the verdicts show the defences'. It takes about twelve minutes on two cores.
 name: cpu-history
 vary: [mitigations]
 
