@@ -1,12 +1,12 @@
 """What a reader should know before acting on the answer."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from abtest.analysis.summary import ArmSummary, Result
 from abtest.analysis.tally import Tally
 from abtest.records.trial import Server
+from abtest.text import date
 
 _SEEDS = {
     False: "the server does not honour seeds, so trials cannot be repeated exactly. The verdict still holds",
@@ -32,8 +32,7 @@ def notes(
 def _about_arm(name: str, arm: ArmSummary, tally: Tally, servers: Sequence[Server]) -> Iterator[str]:
     own = [server for server in servers if server.arm == name]
     if origin := tally.lock.arms[name].origin:
-        began = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(origin.created))
-        yield f"is arm {origin.arm} of run {origin.run[:8]}, begun on {began}"
+        yield f"is arm {origin.arm} of run {origin.run[:8]}, begun on {date(origin.created)}"
         if left_out := [load for load in origin.ended if load not in tally.lock.loads]:
             yield f"these of its loads are left out, as another run lacks them: {', '.join(left_out)}"
     if not arm.pinned:
@@ -49,7 +48,7 @@ def _about_arm(name: str, arm: ArmSummary, tally: Tally, servers: Sequence[Serve
         yield "shared one server with another arm, request by request and with separate caches"
     for load, pairs in tally.stops.get(name, {}).items():
         settled = f"settled after {pairs:,} of {tally.lock.loads[load].trials:,} pairs"
-        if any(tally.was_cut_short(side, load) for side in (name, tally.lock.baseline)):
+        if tally.stopped_early(name, load):
             yield f"stopped early at load {load}, {settled}. With stop_early: false it runs them all"
     if arm.parsed_only:
         yield "parsed only. The server gave no raw output, so faults that its parser repairs are not seen"

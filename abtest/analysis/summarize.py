@@ -209,8 +209,7 @@ def _comparison(tally: Tally, arm: str, load: str, servers: Sequence[Server]) ->
         difference=estimate.difference,
         interval=estimate.interval,
         verdict=estimate.verdict,
-        stopped_early=any(tally.was_cut_short(name, load) for name in (arm, lock.baseline))
-        and tally.has_stopped(arm, load),
+        stopped_early=tally.stopped_early(arm, load),
         soaked=is_soaked(tally, arm, load, evidence.pairs),
         passes_gate=evidence.passes_gate(lock.margin)
         and tally.evidence(arm, load, "intact", evidence.pairs).passes_gate(lock.margin)

@@ -1,5 +1,6 @@
 """The shape of summary.json."""
 
+from collections import Counter
 from typing import Any, Literal
 
 import msgspec
@@ -281,6 +282,10 @@ class Summary(msgspec.Struct, kw_only=True):
         all_compared = 0 < len({found.arm for found in self.comparisons}) == len(self.arms) - 1
         all_compared &= not self.loads.damaged_beforehand
         return all_ran and all_compared and all(found.passes_gate for found in self.comparisons)
+
+    @property
+    def finding_counts(self) -> Counter[str]:
+        return sum((Counter(result.findings) for result in self.results), Counter[str]())
 
     def comparison_of(self, result: Result) -> Comparison | None:
         return next((c for c in self.comparisons if (c.arm, c.load) == (result.arm, result.load)), None)

@@ -90,8 +90,10 @@ class Tally:
         arms = self.lock.candidates if arm == self.lock.baseline else [arm]
         return bool(arms) and all(load in self.stops.get(name, ()) for name in arms)
 
-    def was_cut_short(self, arm: str, load: str) -> bool:
-        return self.has_stopped(arm, load) and PENDING in self.tables[arm, load]["first"]
+    def stopped_early(self, arm: str, load: str) -> bool:
+        """Whether its stop spared it, or the baseline, any trial."""
+        stopped = (name for name in (arm, self.lock.baseline) if self.has_stopped(name, load))
+        return any(PENDING in self.tables[name, load]["first"] for name in stopped)
 
     def is_parsed_only(self, arm: str) -> bool:
         return self._gives_raw.get(arm) is False

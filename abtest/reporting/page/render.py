@@ -2,9 +2,7 @@
 
 import base64
 import hashlib
-import time
 import tomllib
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -23,7 +21,7 @@ from abtest.records.folder import RunFolder
 from abtest.reporting.page import tables
 from abtest.reporting.page.charts import Charts
 from abtest.reporting.terminal import after_parser
-from abtest.text import excerpt, printable
+from abtest.text import date, excerpt, printable
 
 _FOLDER = Path(__file__).parent
 # With these the page stays under 5 MB, whatever the run.
@@ -59,7 +57,7 @@ def render_page(run: RunFolder, tally: Tally, summary: Summary, failures: Sequen
             drawn=len(drawn),
             example=_example(failures, urgent),
             findings=list(_findings(charts, by_load)),
-            finding_counts=sum((Counter(result.findings) for result in summary.results), Counter[str]()),
+            finding_counts=summary.finding_counts,
             under_load=list(_under_load(charts, lock, summary, by_load)),
             breakdowns=[tables.breakdown(tally, results) for results in by_load],
             pins=tables.pins(lock, summary),
@@ -86,7 +84,7 @@ def _environment() -> jinja2.Environment:
         "percent": lambda share: "-" if share is None else f"{share:.1%}",
         "count": lambda number: "-" if number is None else f"{number:,.0f}",
         "figure": lambda number: f"{number:,.0f}" if (number or 0) >= 100 else f"{number:.3g}" if number else "-",
-        "date": lambda seconds: time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds)),
+        "date": date,
         "excerpt": excerpt,
         "after_parser": after_parser,
         # Few systems outside East Asia have a font with DSML's wide bar, so the page draws it.

@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from abtest.analysis.answer import most_urgent_first, points
@@ -37,7 +36,7 @@ def sections_for(lock: Lock, summary: Summary) -> Sections:
     for load in loads[:_LOADS_CHARTED]:
         charts = [[prefix_of(load, loads) + key + bound for bound in _BOUNDS] for key in ("validity", "difference")]
         sections[f"95% bounds, load {load}"] = [("LINE", *keys) for keys in charts[: len(lock.arms)]]
-    if findings := sum((Counter(result.findings) for result in summary.results), Counter[str]()):
+    if findings := summary.finding_counts:
         sections["Findings"] = [("BAR", f"finding_rate/{name}") for name, _ in findings.most_common(_FINDINGS_CHARTED)]
     if len(loads) == 1:
         sections["Speed"] = [("LINE", key) for key in ("latency_p50", "trials_per_second")]
