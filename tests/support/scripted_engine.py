@@ -2,7 +2,9 @@
 
 import argparse
 import asyncio
+import contextlib
 import os
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -29,19 +31,35 @@ def install(folder):
     return folder / "bin/python"
 
 
+def meet(flags):
+    """As in a real engine, the leader serves only once every other rank has joined it."""
+    address = flags.master_addr, int(flags.master_port)
+    if not flags.headless:
+        with socket.create_server(address) as leader:
+            for _ in range(int(flags.nnodes) - 1):
+                leader.accept()[0].close()
+        return
+    while True:
+        with contextlib.suppress(ConnectionError), socket.create_connection(address):
+            return
+        time.sleep(0.05)
+
+
 def main():
     parser = argparse.ArgumentParser(allow_abbrev=False)
-    for flag in ("--host", "--port", "--served-model-name"):
+    for flag in ("--host", "--port", "--served-model-name", "--nnodes", "--master-addr", "--master-port"):
         parser.add_argument(flag)
     parser.add_argument("--headless", action="store_true")
     flags, _ = parser.parse_known_args()
     setting = os.environ.get
     print("arguments:", *sys.argv[1:])
-    print("environment:", dict(os.environ))
+    print("environment:", dict(os.environ), flush=True)
     # Like an engine's workers, and worse: it leaves the process group.
     subprocess.Popen(["setsid", "sh", "-c", f"sleep 3600; : {MARK} {sys.prefix}"])
     if problem := setting("FAIL_TO_LOAD"):
         raise ValueError(problem)
+    if flags.nnodes:
+        meet(flags)
     if flags.headless:
         time.sleep(3600)
     judge = failing(float(setting("FAILURE_RATE", 0)), setting("SALT", 0))
