@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from abtest.collect.node import Prepared
+from abtest.dsml.scan import Dialect
 from abtest.environments.process import GuardedProcess
 from abtest.runtimes.command import inherited, server_command
 from abtest.runtimes.engine import Engine, Seat, Settings
@@ -28,6 +29,7 @@ class Launch:
     rank: int = 0
     address: str = "127.0.0.1"
     leader: tuple[str, int] | None = None
+    dialect: Dialect = "v4"
 
 
 def free_port() -> int:
@@ -54,6 +56,7 @@ class EngineProcess:
             launch.rank,
             launch.address,
             launch.leader,
+            launch.dialect,
         )
         arguments, env = server_command(engine, seat, launch.capture, launch.settings)
         # Engines call tools, such as ninja, that were installed beside them.

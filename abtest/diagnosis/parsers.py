@@ -19,6 +19,7 @@ from abtest.dsml.delivered import judge_message
 from abtest.dsml.findings import Finding, Judgment
 from abtest.dsml.judge import Expectation
 from abtest.dsml.parsing import HANDLINGS, Handling, delivered_calls, handling
+from abtest.dsml.scan import dialect_of
 from abtest.dsml.stand_in import CONTROL_TOKENS, tokenizer_json
 from abtest.dsml.tools import read_tools, toolbox
 from abtest.environments.install import install, resolve
@@ -73,6 +74,7 @@ def completions_of(run: RunFolder) -> Iterator[Captured]:
                 trial.completion.begun + trial.completion.text,
                 [tool.as_openai() for tool in case.tools],
                 trial_id(trial.arm, trial.load, trial.index),
+                dialect_of(encoding.name),
                 thinking=encoding.thinking if case.thinking is None else case.thinking,
                 finish_reason=trial.completion.finish_reason,
                 expects_call=bool(case.expect.call),
@@ -84,8 +86,8 @@ def through_parsers(completions: Sequence[Captured], runtimes: Sequence[str], pr
     judgments = [captured.judge() for captured in completions]
     with tempfile.TemporaryDirectory(prefix="abtest-") as name:
         folder = Path(name)
-        _write_input(folder, completions)
         for engine, version in engines:
+            _write_input(folder, engine, completions)
             runtime = f"{engine.name}=={version}"
             progress.say(f"{runtime}: installing, and parsing {len(completions):,} completions")
             for captured, judged, (whole, *streams) in zip(
@@ -110,7 +112,7 @@ def _engine_and_version(runtime: str) -> tuple[Engine, str]:
     return engine, version or engine.default_version
 
 
-def _write_input(folder: Path, completions: Sequence[Captured]) -> None:
+def _write_input(folder: Path, engine: Engine, completions: Sequence[Captured]) -> None:
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer_json()))
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",
@@ -121,6 +123,7 @@ def _write_input(folder: Path, completions: Sequence[Captured]) -> None:
     with (folder / "input.jsonl").open("w") as file:
         for captured in completions:
             case = {
+                "parsers": engine.parsers[captured.dialect],
                 "tools": [tool.as_openai() for tool in read_tools(captured.tools)],
                 "thinking": captured.thinks,
                 "finish_reason": "length" if captured.finish_reason == "length" else "stop",

@@ -6,8 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+from abtest.dsml.scan import Dialect
 from abtest.environments.install import Requirements
 from abtest.errors import InputError
 
@@ -29,6 +30,15 @@ class Seat:
     """This node's, as the server's other nodes reach it."""
     leader: tuple[str, int] | None = None
     """Where the nodes of a multi-node server meet."""
+    dialect: Dialect = "v4"
+    """What its chat route has to parse."""
+
+
+class Parsers(NamedTuple):
+    """By the engine's names for them."""
+
+    tools: str
+    reasoning: str
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,7 @@ class Engine(ABC):
     suspect_flags: ClassVar[Mapping[str, Any]]
     """Flags that switch off an optimisation which is on by default, and has caused faults under load."""
     reset_cache_route: ClassVar[str]
+    parsers: ClassVar[Mapping[Dialect, Parsers]]
     chat_fields: ClassVar[Mapping[str, Any]]
     """What makes the chat route return prompt and output ids."""
     logged_choices: ClassVar[Mapping[str, re.Pattern[str]]] = {}

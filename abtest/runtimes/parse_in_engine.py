@@ -1,6 +1,6 @@
 """A program for an engine's own environment. It puts completions through the parsers that the engine's server uses.
 
-Usage: parse_in_engine.py ENGINE FOLDER. It reads FOLDER/input.jsonl, whose lines have `tools`, `thinking`,
+Usage: parse_in_engine.py ENGINE FOLDER. It reads FOLDER/input.jsonl, whose lines have `parsers`, `tools`, `thinking`,
 `finish_reason` and `chunkings`, and writes a list of messages for each to FOLDER/output.jsonl: first for the
 whole text, and then streamed in each chunking. FOLDER also holds a tokenizer.
 """
@@ -9,6 +9,7 @@ import importlib.util
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,14 @@ Delta = tuple[str | None, str | None, list[tuple[int, str | None, str | None]]]
 Parse = Callable[[Case, list[str], bool], Iterator[Delta]]
 
 
-def vllm_parser(folder: Path) -> Parse:
+def vllm_parser(folder: Path, tool_parser: str, reasoning_parser: str) -> Parse:
     from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
     from vllm.parser import ParserManager
-    from vllm.tokenizers.deepseek_v4 import DeepseekV4Tokenizer
+    from vllm.tokenizers.registry import TokenizerRegistry
 
-    tokenizer = DeepseekV4Tokenizer.from_pretrained(str(folder))
+    tokenizer = TokenizerRegistry.load_tokenizer(tool_parser, str(folder))
     kind = ParserManager.get_parser(
-        tool_parser_name="deepseek_v4", reasoning_parser_name="deepseek_v4", enable_auto_tools=True
+        tool_parser_name=tool_parser, reasoning_parser_name=reasoning_parser, enable_auto_tools=True
     )
 
     def parse(case: Case, chunks: list[str], stream: bool) -> Iterator[Delta]:
@@ -55,13 +56,13 @@ def vllm_parser(folder: Path) -> Parse:
     return parse
 
 
-def sglang_id_parser(folder: Path) -> Parse:
+def sglang_id_parser(folder: Path, encoding: str) -> Parse:
     from sglang.srt.parser.deepseek_recipe_output import DeepSeekRecipeOutputParser
     from sglang.srt.parser.deepseek_recipe_renderer import DeepSeekRecipe
     from tokenizers import Tokenizer
 
     tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    recipe = DeepSeekRecipe("dsv4", tokenizer)
+    recipe = DeepSeekRecipe(encoding, tokenizer)
 
     def parse(case: Case, chunks: list[str], stream: bool) -> Iterator[Delta]:
         stage = recipe.parse_start(thinking=case["thinking"])
@@ -73,14 +74,16 @@ def sglang_id_parser(folder: Path) -> Parse:
     return parse
 
 
-def sglang_text_parser(folder: Path) -> Parse:
+def sglang_text_parser(tool_parser: str, reasoning_parser: str) -> Parse:
     from sglang.srt.entrypoints.openai.protocol import Tool
     from sglang.srt.function_call.function_call_parser import FunctionCallParser
     from sglang.srt.parser.reasoning_parser import ReasoningParser
 
     def parse(case: Case, chunks: list[str], stream: bool) -> Iterator[Delta]:
-        tools = FunctionCallParser([Tool(**tool) for tool in case["tools"]], "deepseekv4")
-        thoughts = ReasoningParser("deepseek-v4", stream, case["thinking"], tool_call_parser_active=bool(case["tools"]))
+        tools = FunctionCallParser([Tool(**tool) for tool in case["tools"]], tool_parser)
+        thoughts = ReasoningParser(
+            reasoning_parser, stream, case["thinking"], tool_call_parser_active=bool(case["tools"])
+        )
         if not stream:
             reasoning, text = thoughts.parse_non_stream(chunks[0])
             text, calls = tools.parse_non_stream(text) if case["tools"] and tools.has_tool_call(text) else (text, [])
@@ -109,12 +112,21 @@ def message(deltas: Iterable[Delta]) -> dict[str, Any]:
     return {"message": {"role": "assistant", "content": content, "reasoning": reasoning, "calls": list(calls.values())}}
 
 
+@cache
+def parser(engine: str, folder: Path, tools: str, reasoning: str) -> Parse:
+    if engine == "vllm":
+        return vllm_parser(folder, tools, reasoning)
+    # From 0.5.23 on, SGLang's server parses these from token ids. Their text parsers are still there, but unused.
+    encoding = {"deepseekv4": "dsv4", "deepseekv41": "dsv41"}.get(tools)
+    if encoding and importlib.util.find_spec("sglang.srt.parser.deepseek_recipe_output"):
+        return sglang_id_parser(folder, encoding)
+    return sglang_text_parser(tools, reasoning)
+
+
 def main(engine: str, folder: Path) -> None:
-    # From 0.5.23 on, SGLang's server parses token ids. The older text parser is still there, but unused.
-    reads_ids = engine == "sglang" and importlib.util.find_spec("sglang.srt.parser.deepseek_recipe_output")
-    parse = (vllm_parser if engine == "vllm" else sglang_id_parser if reads_ids else sglang_text_parser)(folder)
     with (folder / "input.jsonl").open("rb") as cases, (folder / "output.jsonl").open("w") as output:
         for case in map(json.loads, cases):
+            parse = parser(engine, folder, *case["parsers"])
             whole = parse(case, ["".join(case["chunkings"][0])], False)
             streams = [parse(case, chunks, True) for chunks in case["chunkings"]]
             print(json.dumps([message(deltas) for deltas in (whole, *streams)]), file=output)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from abtest.environments.install import Requirements
-from abtest.runtimes.engine import Engine, Gauges, Seat, Settings, is_v4
+from abtest.runtimes.engine import Engine, Gauges, Parsers, Seat, Settings, is_v4
 
 _GPU_ONLY = (
     *("cuda-python", "flashinfer-python", "humming-kernels", "kernels", "numba", "nvidia-cutlass-dsl"),
@@ -57,6 +57,11 @@ class Sglang(Engine):
     gauges_route = "/v1/loads"
     suspect_flags = {"disable-radix-cache": True, "disable-overlap-schedule": True}
     reset_cache_route = "/flush_cache"
+    parsers = {
+        "v3.2": Parsers("deepseekv32", "deepseek-v3"),
+        "v4": Parsers("deepseekv4", "deepseek-v4"),
+        "v4.1": Parsers("deepseekv41", "deepseek-v41"),
+    }
     chat_fields = {"return_input_ids_in_sglext": True, "return_output_ids_in_sglext": True}
 
     def requirements(self, version: str, on_cpu: bool) -> Requirements:
@@ -72,7 +77,8 @@ class Sglang(Engine):
     def defaults(self, seat: Seat, capture: str, flags: Mapping[str, Any]) -> Settings:
         defaults: dict[str, Any] = {"enable-metrics": True, "enable-cache-report": True}
         if capture != "tokens":
-            defaults |= {"tool-call-parser": "deepseekv4", "reasoning-parser": "deepseek-v4"}
+            tools, reasoning = self.parsers[seat.dialect]
+            defaults |= {"tool-call-parser": tools, "reasoning-parser": reasoning}
         if not seat.gpus:
             return Settings(defaults | _CPU_FLAGS, {"TORCHDYNAMO_DISABLE": "1"})
         if seat.gpus > 1 and not any(flag.startswith(("tp", "dp", "pp")) or "parallel-size" in flag for flag in flags):

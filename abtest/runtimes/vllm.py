@@ -10,15 +10,9 @@ from packaging.version import Version
 
 from abtest.environments.install import Requirements
 from abtest.runtimes.cpu import plugin
-from abtest.runtimes.engine import Engine, Gauges, Seat, Settings, is_v4
+from abtest.runtimes.engine import Engine, Gauges, Parsers, Seat, Settings, is_v4
 
 _PARALLELISM = ("tensor-parallel-size", "data-parallel-size", "pipeline-parallel-size")
-_V4_CHAT = {
-    "tokenizer-mode": "deepseek_v4",
-    "enable-auto-tool-choice": True,
-    "tool-call-parser": "deepseek_v4",
-    "reasoning-parser": "deepseek_v4",
-}
 _GAUGES = re.compile(rb"\nvllm:num_(requests_running|requests_waiting|preemptions_total)(?:\{.*\})? ([\d.e+]+)")
 _LOGGED_CHOICES = {
     "moe_kernel": re.compile(r"Using '?([\w-]+)'? (?:\w+ )?MoE (?:\w+ )?backend"),
@@ -47,6 +41,11 @@ class Vllm(Engine):
     gauges_route = "/metrics"
     suspect_flags = {"enforce-eager": True, "enable-prefix-caching": False, "async-scheduling": False}
     reset_cache_route = "/reset_prefix_cache"
+    parsers = {
+        "v3.2": Parsers("deepseek_v32", "deepseek_v3"),
+        "v4": Parsers("deepseek_v4", "deepseek_v4"),
+        "v4.1": Parsers("deepseek_v41", "deepseek_v41"),
+    }
     chat_fields = {"return_token_ids": True}
     logged_choices = _LOGGED_CHOICES
 
@@ -60,7 +59,9 @@ class Vllm(Engine):
     def defaults(self, seat: Seat, capture: str, flags: Mapping[str, Any]) -> Settings:
         defaults: dict[str, Any] = {"enable-prompt-tokens-details": True}
         if capture != "tokens":
-            defaults |= _V4_CHAT
+            tools, reasoning = self.parsers[seat.dialect]
+            defaults |= {"tokenizer-mode": tools, "enable-auto-tool-choice": True}
+            defaults |= {"tool-call-parser": tools, "reasoning-parser": reasoning}
         # vLLM would give up after ten minutes. runtime.start_timeout is the limit that counts.
         env = {"VLLM_ENGINE_READY_TIMEOUT_S": "86400"}
         if not seat.gpus:

@@ -26,6 +26,14 @@ def test_on_a_gpu_it_is_stock_vllm_on_loopback_with_telemetry_off():
     assert "PYTHONPATH" in command(0)[1]
 
 
+@pytest.mark.parametrize(("engine", "parser"), [("vllm", "deepseek_v41"), ("sglang", "deepseekv41")])
+def test_the_chat_route_parses_the_arms_dialect(engine, parser):
+    seat = Seat(Path("/m"), "x", 1, Path.cwd(), 1, dialect="v4.1")
+    assert f"--tool-call-parser {parser} " in " ".join(
+        server_command(ENGINES[engine], seat, "chat", Settings({}, {}))[0]
+    )
+
+
 def test_spells_each_kind_of_flag_value():
     arguments, _ = command(1, on=True, off=False, list=[1, 2], json={"b": 1, "a": "x"})
     assert '--on --no-off --list 1 2 --json {"a": "x", "b": 1}' in arguments

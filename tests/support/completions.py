@@ -29,6 +29,12 @@ GOOD = block(invoke("exec_command", cmd="ls"))
 BAD = block(invoke("bash", command="ls"))
 
 
+def good_in(dialect):
+    if dialect == "v3.2":
+        return GOOD.replace("tool_calls", "function_calls")
+    return GOOD.replace("tool_calls", "calls").replace("｜DSML｜", "｜DSML｜ ")
+
+
 def request(text="List the files.", **fields):
     return {"messages": [{"role": "user", "content": text}], "tools": [TOOL], **fields}
 
