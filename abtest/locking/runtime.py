@@ -1,8 +1,11 @@
 """Pin a runtime."""
 
+import json
 import os
 import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
@@ -10,7 +13,7 @@ from abtest.environments.install import Packages, installed_packages, resolve
 from abtest.errors import InputError
 from abtest.locking.lock import ArtifactPin, RuntimePin
 from abtest.runtimes.engines import ENGINES
-from abtest.secrets import redacted
+from abtest.secrets import REDACTED, redacted
 from abtest.spec.arm import Arm
 from abtest.spec.file import ExperimentFile
 
@@ -32,6 +35,7 @@ def pin_runtime(file: ExperimentFile, name: str, artifact: ArtifactPin) -> Runti
     with file.blame("arms", name, "runtime", "version"):
         version = version and _checked_version(version, engine.name)
     needs = engine.needs(artifact.config, artifact.formats, runtime.gpu_type)
+    runtimes = [other.runtime for other in file.experiment.arms.values()]
     return RuntimePin(
         engine=engine.name,
         version=version,
@@ -39,11 +43,23 @@ def pin_runtime(file: ExperimentFile, name: str, artifact: ArtifactPin) -> Runti
         gpus=1 if runtime.gpus is None and runtime.gpu_type else runtime.gpus,
         gpu_type=runtime.gpu_type,
         nodes=runtime.nodes,
-        flags=redacted(runtime.flags),
-        env=redacted(runtime.env),
+        flags=_told_apart(runtime.flags, [other.flags for other in runtimes]),
+        env=_told_apart(runtime.env, [other.env for other in runtimes]),
         artifact_flags=needs.flags,
         artifact_env=needs.env,
     )
+
+
+def _told_apart(own: Mapping[str, Any], of_all_arms: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Redacted, with a setting's second and later secrets numbered. What looks like one may still be a confound."""
+    pinned = {}
+    for name, value in own.items():
+        shown = json.dumps(redacted(value, name))
+        values = (other[name] for other in of_all_arms if name in other)
+        alike = dict.fromkeys(json.dumps(other) for other in values if json.dumps(redacted(other, name)) == shown)
+        number = list(alike).index(json.dumps(value)) + 1
+        pinned[name] = json.loads(shown if number == 1 else shown.replace(REDACTED, f"<redacted {number}>"))
+    return pinned
 
 
 def _checked_version(text: str, engine: str) -> str:

@@ -31,6 +31,15 @@ def test_refuses_a_difference_until_vary_names_it(experiment, override, path):
     assert differences(experiment({"a": {}, "b": override}, vary=[path])) == [path]
 
 
+def test_values_that_are_taken_for_secrets_are_told_apart_but_not_shown(experiment):
+    values = {"a": "planted-one", "b": "planted-two", "c": "planted-one"}
+    arms = {name: {"runtime": {"env": {"CACHE_KEY": value}}} for name, value in values.items()}
+    with pytest.raises(RefusedError, match=r"env\.CACHE_KEY: <redacted> in a, <redacted 2> in b"):
+        abtest.plan(experiment(arms))
+    plan = abtest.plan(experiment(arms, vary="runtime.env"))
+    assert [len(arm.differences) for arm in plan.arms.values()] == [0, 1, 0]
+
+
 def test_varying_one_flag_does_not_allow_another(experiment):
     arms = {"a": {}, "b": {"runtime": {"flags": {"block-size": 1, "block-size-x": 2}}}}
     with pytest.raises(RefusedError, match="block-size-x: unset in a, 2 in b"):
