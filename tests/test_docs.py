@@ -42,7 +42,8 @@ def test_the_schema_takes_the_shipped_experiments_and_no_typing_error():
     for path in [*ROOT.glob("experiments/*.yaml"), abtest.init()]:
         SCHEMA.validate(experiment := YAML(typ="safe").load(path))
     assert json.loads(Path("experiment.schema.json").read_text()) == abtest.schema()
-    for mistake in ({"trails": 5}, {"margin": 2}, {"load": {"bursts": 4}}, {"arms": {"a": {"runtime": {"gpu": 1}}}}):
+    mistakes = [{"trails": 5}, {"margin": 2}, {"load": {"bursts": 4}}, {"vary": ["artefact"]}]
+    for mistake in [*mistakes, {"arms": {"a": {"runtime": {"gpu": 1}}}}, {"arms": {"a b": {}}}]:
         assert not SCHEMA.is_valid(experiment | mistake)
 
 

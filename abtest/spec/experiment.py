@@ -19,11 +19,13 @@ _SECTIONS: dict[str, type[Section]] = {
     "sampling": Sampling,
     "mitigations": Mitigations,
 }
-_VARIABLES = [
+VARIABLES = [
     *("artifact", "model", "tokenizer", "config", "endpoint", "hardware", "capture", "mitigations"),
     *("runtime", "runtime.packages", "encoding", "encoding.files", "sampling", "sampling.eos_token_ids"),
     *(f"{name}.{field}" for name in list(_SECTIONS)[1:] for field in _SECTIONS[name].model_fields),
 ]
+OPEN_VARIABLES = ("runtime.flags.", "runtime.env.", "config.")
+"""Any name may follow these."""
 
 
 def _variable(path: str) -> str:
@@ -31,10 +33,10 @@ def _variable(path: str) -> str:
     if lower.startswith("runtime.flags."):
         option, dot, field = path.split(".", 2)[2].lstrip("-").partition(".")
         return "runtime.flags." + option.lower().replace("_", "-") + dot + field
-    if lower.startswith(("runtime.env.", "config.")):
+    if lower.startswith(OPEN_VARIABLES):
         return path
-    if lower not in _VARIABLES:
-        raise ValueError(f'"{path}" is nothing that arms can differ in\n  {suggestion(path, _VARIABLES)}')
+    if lower not in VARIABLES:
+        raise ValueError(f'"{path}" is nothing that arms can differ in\n  {suggestion(path, VARIABLES)}')
     return lower
 
 

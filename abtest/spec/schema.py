@@ -1,8 +1,9 @@
 """The experiment file's JSON Schema, for editors. The models decide what is valid; this follows them."""
 
+import re
 from typing import Any
 
-from abtest.spec.experiment import Experiment
+from abtest.spec.experiment import OPEN_VARIABLES, VARIABLES, Experiment
 
 Schema = dict[str, Any]
 
@@ -32,6 +33,9 @@ def experiment_schema() -> Schema:
         "Mitigations": [one_mitigation[0], {"type": "array", "items": {"anyOf": one_mitigation}}],
     }
     parts |= {name: _or(parts[name], *forms) for name, forms in short_forms.items()}
+    open_ended = _TEXT | {"pattern": f"^({'|'.join(map(re.escape, OPEN_VARIABLES))})"}
+    keys["vary"]["items"] = {"anyOf": [{"enum": VARIABLES}, open_ended]}
+    keys["arms"]["additionalProperties"] = False
     keys |= {name: _or(keys[name], keys[name]["items"]) for name in ("vary", "workload", "load")}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_without_noise(schema)}
 
