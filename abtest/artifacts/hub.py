@@ -47,9 +47,15 @@ class HubCheckpoint(Checkpoint):
         return {name: self._files[name].sha256 or hash_file(self.path(name)) for name in sorted(names)}
 
     def folder(self) -> Path:
-        if not all(_cached(self.name, self.revision, name) for name in self.sizes):
-            with explained(self.name, self.revision):
-                hub.snapshot_download(self.name, revision=self.revision, allow_patterns=list(self.sizes))
+        # One of many large files may fail. Those that are complete are kept, so it is worth going on while any arrive.
+        while missing := self._missing():
+            try:
+                with explained(self.name, self.revision):
+                    hub.snapshot_download(self.name, revision=self.revision, allow_patterns=missing)
+                break
+            except AbtestError:
+                if self._missing() == missing:
+                    raise
         return self.path("config.json").parent
 
     def read(self, name: str, start: int, length: int) -> bytes:
@@ -59,6 +65,9 @@ class HubCheckpoint(Checkpoint):
         if not kept.exists():
             write_atomically(kept, self._fetch(name, start, length))
         return kept.read_bytes()
+
+    def _missing(self) -> list[str]:
+        return [name for name in self.sizes if not _cached(self.name, self.revision, name)]
 
     def _fetch(self, name: str, start: int, length: int) -> bytes:
         url = hub.hf_hub_url(self.name, name, revision=self.revision)
@@ -74,8 +83,8 @@ class HubCheckpoint(Checkpoint):
 
     def _listing(self) -> dict[str, _File]:
         kept = self._kept("listing")
-        if kept.exists():
-            return msgspec.json.decode(kept.read_bytes(), type=dict[str, _File])
+        if kept.exists() and _are_real(files := msgspec.json.decode(kept.read_bytes(), type=dict[str, _File])):
+            return files
         if hub.is_offline_mode() and (config := _cached(self.name, self.revision, "config.json")):
             return {name: _File(size, None) for name, size in LocalCheckpoint(config.parent).sizes.items()}
         entries = hub.HfApi().list_repo_tree(self.name, revision=self.revision, recursive=True)
@@ -84,6 +93,8 @@ class HubCheckpoint(Checkpoint):
             for entry in entries
             if isinstance(entry, hub.RepoFile) and is_served(entry.path)
         }
+        if not _are_real(files):
+            return {name: _File(file.size, None) for name, file in files.items()}
         write_atomically(kept, msgspec.json.encode(files))
         return files
 
@@ -91,12 +102,23 @@ class HubCheckpoint(Checkpoint):
         return cache_folder("hub") / digest([self.name, self.revision, *key])
 
 
+def _are_real(files: dict[str, _File]) -> bool:
+    """The Hub masks the hashes of a gated repo for those who may not read it."""
+    return all(re.fullmatch("[0-9a-f]{64}", file.sha256) for file in files.values() if file.sha256)
+
+
 def _commit(repo: str, revision: str) -> str:
     if re.fullmatch("[0-9a-fA-F]{40}", revision):
         return revision.lower()
+    # Downloads are by commit, so the library's cache does not learn where a branch was.
+    last_seen = cache_folder("hub") / digest([repo, revision, "commit"])
+    if hub.is_offline_mode() and last_seen.exists():
+        return last_seen.read_text()
     if hub.is_offline_mode() and (config := _cached(repo, revision, "config.json")):
         return config.parent.name
-    return str(hub.HfApi().model_info(repo, revision=revision, timeout=_TIMEOUT_SECONDS).sha)
+    commit = str(hub.HfApi().model_info(repo, revision=revision, timeout=_TIMEOUT_SECONDS).sha)
+    write_atomically(last_seen, commit.encode())
+    return commit
 
 
 def _cached(repo: str, revision: str, name: str) -> Path | None:

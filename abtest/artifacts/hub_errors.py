@@ -1,5 +1,6 @@
 """What went wrong at the Hub, in words that say what to do."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,6 +18,9 @@ def explained(repo: str, revision: str) -> Iterator[None]:
         raise InputError(f'"{repo}" is neither a folder nor a Hub repo such as owner/name') from None
     except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled, httpx2.HTTPError) as error:
         raise _explain(error, repo, revision) from None
+    except RuntimeError as error:  # hf_xet has no exception of its own
+        reason = re.sub(r"\?\S+", "", str(error).partition("\n")[0])[:300]  # a URL's query may be a signature
+        raise AbtestError(f"cannot download {repo}: {reason}\n  Run the same command to go on.") from None
 
 
 def _explain(error: BaseException, repo: str, revision: str) -> AbtestError:

@@ -1,6 +1,8 @@
 import hashlib
 import json
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -64,3 +66,30 @@ def test_offline_and_unreachable_are_told_apart(hub, cli, experiment, monkeypatc
         assert "cannot reach the Hub" in cli("plan", experiment(artifact="owner/model")).stderr
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert "not in the local cache, and HF_HUB_OFFLINE is set" in cli("plan", "exp.yaml").stderr
+
+
+def test_a_gated_repos_masked_hashes_are_never_pinned(hub, cli, experiment, tmp_path):
+    hub.add("owner/model", write_checkpoint(tmp_path / "upload"))
+    hub.refusals["owner/model"] = (401, "GatedRepo")
+    assert "is gated" in cli("lock", experiment(artifact="owner/model")).stderr
+    hub.refusals.clear()
+    assert cli("lock", "exp.yaml").returncode == 0
+    assert "****" not in Path("exp.lock").read_text()
+
+
+def test_offline_a_branch_is_where_it_was_last_seen(hub, cli, experiment, tmp_path, monkeypatch):
+    commit = hub.add("owner/model", write_checkpoint(tmp_path / "upload"))
+    cli("plan", experiment(artifact="owner/model"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert f"owner/model@{commit[:12]}" in cli("plan", "exp.yaml").stdout
+
+
+def test_a_download_goes_on_while_files_arrive(hub, tmp_path):
+    shards = {f"model-{number}.safetensors": b"weights %d" % number for number in range(2)}
+    download = "import sys, pathlib; from abtest.artifacts.locate import locate;"
+    download += "print(*sorted(path.name for path in locate(sys.argv[1], pathlib.Path()).folder().iterdir()))"
+    for repo, failures, said in (("owner/flaky", 1, " ".join(shards)), ("owner/down", 100, "HTTP 400 for owner/down")):
+        hub.add(repo, shards | {"config.json": b"{}"})
+        hub.failures["model-1.safetensors"] = failures
+        result = subprocess.run([sys.executable, "-c", download, repo], capture_output=True, text=True, timeout=60)
+        assert said in result.stdout + result.stderr

@@ -4,7 +4,8 @@ import hashlib
 import json
 import re
 import threading
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -23,6 +24,7 @@ class Weights:
 class MockHub:
     def __init__(self):
         self.commits, self.branches, self.refusals, self.requests = {}, {}, {}, []
+        self.failures = Counter()  # how often the download of a file is yet to fail
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"hub": self}))
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
@@ -69,7 +71,11 @@ class _Handler(BaseHTTPRequestHandler):
         if (files := self.hub.commits.get((repo, commit))) is None:
             return self.reply(404, {}, {"X-Error-Code": "RevisionNotFound"})
         if action == "tree":
-            return self.tree(files, url)
+            masked = {name: replace(file, sha256="*" * 64) for name, file in files.items()}
+            return self.tree(masked if code == "GatedRepo" else files, url)
+        if action == "resolve" and self.command == "GET" and self.hub.failures[name] and "Range" not in self.headers:
+            self.hub.failures[name] -= 1
+            return self.reply(400, {})
         if action == "resolve":
             return self.file(files.get(name), commit)
         return self.reply(200, {"id": repo, "sha": commit, "siblings": [{"rfilename": name} for name in files]})
