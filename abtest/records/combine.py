@@ -79,7 +79,7 @@ class Combination:
             vary=vary,
             margin=margin or first.run.lock.margin,
             loads=_shared_loads(picks),
-            arms={name: _pin(pick, first) for name, pick in self._picks.items()},
+            arms={name: _pin(pick, first, vary) for name, pick in self._picks.items()},
             environments={},
         )
         refuse_confounds(self.lock, lambda _, arm, *keys: str(self._picks[arm].run.path))
@@ -122,13 +122,18 @@ class Combination:
         return replace(server, id=self._server_ids[name, server.id], arm=name, host=host)
 
 
-def _pin(pick: Pick, baseline: Pick) -> ArmPin:
+def _pin(pick: Pick, baseline: Pick, vary: list[str]) -> ArmPin:
     lineage = None
     if pick is not baseline and not (pick.pin.endpoint or baseline.pin.endpoint):
         try:
             lineage = lineage_of(baseline.pin.artifact, pick.pin.artifact, lambda: (baseline.source(), pick.source()))
         except AbtestError as error:
             lineage = Lineage("unverified", str(error).partition("\n")[0])
+            if "model" not in vary:
+                raise RefusedError(
+                    f"{pick.run.path}: cannot tell whether the arms are one model: {error}\n"
+                    "  To compare them without their weights, add model to --vary."
+                ) from None
     # Without the prompts' texts, only the same tokenizer file is known to split them the same way.
     otherwise = pick.pin.artifact.tokenizer_file != baseline.pin.artifact.tokenizer_file
     return replace(

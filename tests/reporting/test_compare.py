@@ -60,11 +60,17 @@ def test_launched_arms_are_held_to_their_lineage_and_packages(experiment, cli):
     assert abtest.compare("old:a", "new").arms["fp8"].lineage.status == "same"
     with pytest.raises(RefusedError, match="is a different model"):
         abtest.compare("old:other", "new")
+    Path("other").rename("moved")
+    with pytest.raises(RefusedError, match="cannot tell whether the arms are one model"):
+        abtest.compare("old:other", "new")
+    assert "Lineage is unverified" in abtest.compare("old:other", "new", vary=["model"]).answer[0]
     lock = Path("new/experiment.lock")
     lock.write_text(lock.read_text().replace('"numpy": "', '"numpy": "9'))  # as after an upgrade in place
     with pytest.raises(RefusedError, match=r"runtime\.packages: numpy 2\S+ in a, numpy 92"):
         abtest.compare("old:a", "new")
-    assert "runtime.packages" in abtest.compare("old:a", "new", vary=["artifact, runtime"]).arms["fp8"].differs_in
+    summary = abtest.compare("old:a", "new", vary=["artifact, runtime"])
+    assert "runtime.packages" in summary.arms["fp8"].differs_in
+    assert "packages_sha256" in Path(summary.folder, "report.html").read_text()
 
 
 def test_what_a_run_held_against_an_arm_still_counts(serve, endpoints):

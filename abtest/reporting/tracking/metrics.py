@@ -73,8 +73,9 @@ def _counts(results: Sequence[Result], findings: set[str]) -> Iterator[tuple[str
     yield "validity", sum(result.valid for result in results) / completions
     yield "well_formed", sum(result.well_formed for result in results) / completions
     yield "grounded", sum(result.grounded for result in results) / completions
-    if repaired := [result.valid_after_repair for result in results if result.valid_after_repair is not None]:
-        yield "validity_after_repair", sum(repaired) / sum(result.trials for result in results)
+    repaired = [result.valid_after_repair for result in results if result.valid_after_repair is not None]
+    if repaired and (known := sum(result.trials - result.errors_after_repair for result in results)):
+        yield "validity_after_repair", sum(repaired) / known
     if delivered := [result.delivered_valid for result in results if result.delivered_valid is not None]:
         yield "validity_as_delivered", sum(delivered) / completions
     for finding in sorted(findings):

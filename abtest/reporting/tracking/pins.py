@@ -31,7 +31,8 @@ def arm_params(lock: Lock, name: str) -> dict[str, str]:
     arm = lock.arms[name]
     artifact = arm.artifact
     weights = [sha256 for file, sha256 in artifact.files.items() if file.endswith(".safetensors")]
-    packages = lock.environments.get(arm.runtime.environment_on(arm.runtime.gpus == 0))
+    environment = arm.runtime.environment_on(arm.runtime.gpus == 0)
+    packages = arm.origin.packages if arm.origin else lock.environments.get(environment)
     return _flat(
         {
             "arm": name,
