@@ -5,6 +5,7 @@ Run: make cluster
 
 import argparse
 import contextlib
+import json
 import os
 import shlex
 import shutil
@@ -83,7 +84,8 @@ class Mlflow:
 class Nodes:
     """GPUs are only declared, so placement can be tried on a machine that has none."""
 
-    def __init__(self):
+    def __init__(self, autoscaled_groups=None):
+        """With `autoscaled_groups`, as in a file for `ray up`, Ray's autoscaler starts workers as they are needed."""
         from ray._private import ray_constants
         from ray.cluster_utils import Cluster
 
@@ -104,7 +106,7 @@ class Nodes:
         self.dashboard = f"http://127.0.0.1:{(port := free_port())}"
         head = {"num_cpus": 0, "include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": port}
         head |= {"dashboard_agent_listen_port": free_port(), "node_ip_address": "127.0.0.1"}
-        with environment(self._variables):
+        with environment(self._variables | (_autoscale(head, autoscaled_groups) if autoscaled_groups else {})):
             self.cluster = Cluster(initialize_head=True, head_node_args=head)
         self.address = self.cluster.address
 
@@ -116,6 +118,34 @@ class Nodes:
                 node_ip_address="127.0.0.1",
                 labels={"ray.io/accelerator-type": gpu_type} if gpus else {},
             )
+
+
+def _autoscale(head, groups):
+    """Adds to the head's settings, and returns its variables. Ray's own AutoscalingCluster would run `ray stop`."""
+    from ray.autoscaler._private.fake_multi_node import node_provider as fake
+
+    port, path = free_port(), cache_folder("local-cluster") / "autoscaler.json"
+    # As an external one, because the wheel lacks the defaults of its own type.
+    provider = {"type": "external", "module": f"{fake.__name__}.FakeMultiNodeProvider"}
+    provider |= {"gcs_address": f"127.0.0.1:{port}", "head_node_id": fake.FAKE_HEAD_NODE_ID}
+    provider |= dict.fromkeys(["disable_node_updaters", "disable_launch_config_check", "launch_multiple"], True)
+    groups = groups | {fake.FAKE_HEAD_NODE_TYPE: {"resources": {}, "max_workers": 0}}
+    config = {
+        "cluster_name": "local",
+        "provider": provider,
+        "head_node_type": fake.FAKE_HEAD_NODE_TYPE,
+        "max_workers": 8,
+    }
+    config["available_node_types"] = {name: group | {"node_config": {}} for name, group in groups.items()}
+    unused = ("setup_commands", "head_setup_commands", "worker_setup_commands", "cluster_synced_files")
+    config |= {name: [] for name in unused} | {"file_mounts": {}, "auth": {}}
+    path.write_text(json.dumps(config))
+    head |= {"gcs_server_port": port, "autoscaling_config": str(path)}
+    return {
+        **dict.fromkeys(["RAY_FAKE_CLUSTER", "RAY_enable_autoscaler_v2", "AUTOSCALER_UPDATE_INTERVAL_S"], "1"),
+        **dict.fromkeys(["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], fake.FAKE_HEAD_NODE_ID),
+        "RAY_NODE_TYPE_NAME": fake.FAKE_HEAD_NODE_TYPE,  # as KubeRay and `ray up` set it
+    }
 
 
 @contextlib.contextmanager

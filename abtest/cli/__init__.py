@@ -13,9 +13,14 @@ from abtest.errors import AbtestError
 from abtest.text import printable
 
 
+def _interrupt(*_: object) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: None)  # `timeout` sends two, and the second would cut the clean-up short
+    raise KeyboardInterrupt
+
+
 @contextmanager
 def handling_errors() -> Iterator[None]:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _interrupt)
     try:
         yield
     except AbtestError as error:

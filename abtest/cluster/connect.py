@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 from filelock import FileLock
@@ -19,6 +20,8 @@ from abtest.errors import AbtestError, InputError
 from abtest.files import write_atomically
 
 PACKAGE = Path(__file__).parents[1]
+# They go to the nodes together, or a mirror's token would be shown to the public Hub.
+HUB_VARIABLES = ("HF_TOKEN", "HF_ENDPOINT")
 
 # Trials travel in small batches, so the object store can be small.
 _OBJECT_STORE_BYTES = 256 * 2**20
@@ -64,21 +67,21 @@ def connected(address: str | None) -> Iterator[dict[str, str]]:
     import ray
     from ray._private import ray_constants
 
-    variables = {name: os.environ[name] for name in ["HF_TOKEN"] if name in os.environ}
+    variables = {name: os.environ[name] for name in HUB_VARIABLES if name in os.environ}
     if address is None and ray.is_initialized():
         yield variables
         return
     # Under `uv run`, Ray would upload the working directory and build a second environment from it.
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     on_terminate = signal.getsignal(signal.SIGTERM)
-    with ExitStack() as stack:
+    with ExitStack() as agents, ExitStack() as stack:
         stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
         stack.callback(ray.shutdown)
         if address is None:
             variables["HOME"] = str(Path.home())  # where the caches are
             ray_constants.ENABLE_RAY_CLUSTER = False  # already read from the environment, on import
             _start_embedded()
-            stack.enter_context(_agents_tied_to_this_process())
+            agents.enter_context(_ending_the_agents())
         else:
             _join(address)
         if threading.current_thread() is threading.main_thread():
@@ -89,30 +92,35 @@ def connected(address: str | None) -> Iterator[dict[str, str]]:
 def _start_embedded() -> None:
     import ray
 
-    with environment(silent_environment()):
-        ray.init(
-            address="local",
-            include_dashboard=False,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            logging_level=logging.ERROR,
-            log_to_driver=False,
-        )
+    # `timeout`, Slurm and systemd send SIGTERM to every process. Ray's inherit this mask, and so stay for the clean-up.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    try:
+        with environment(silent_environment()):
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
+        node: Any = ray._private.worker.global_worker.node
+        for (started,) in node.all_processes.values():
+            started.process.terminate = started.process.kill  # or ray.shutdown would wait a second for each
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 @contextmanager
-def _agents_tied_to_this_process() -> Iterator[None]:
-    """If this process is killed, Ray's other processes follow at once, but its two agents stay for a minute."""
+def _ending_the_agents() -> Iterator[None]:
+    """On the way out, or if this process is killed. Ray's two agents would outlive its other processes by a minute."""
     agents = []
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             if "raylet" in psutil.Process(child.ppid()).name() and "agent" in " ".join(child.cmdline()[:3]).lower():
                 agents.append(str(child.pid))
-    command = ["sh", "-c", 'read _; kill -9 "$@"', "sh", *agents]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True) as watcher:
-        try:
-            yield
-        finally:
-            watcher.kill()
+    command = ["sh", "-c", 'trap "" TERM; read _; kill -9 "$@"', "sh", *agents]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True):
+        yield
 
 
 def _join(address: str) -> None:

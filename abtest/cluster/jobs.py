@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from abtest.analysis.summary import Summary, Tracking
-from abtest.cluster.connect import PACKAGE, environment
+from abtest.cluster.connect import HUB_VARIABLES, PACKAGE, environment
 from abtest.cluster.shipment import KEY_VARIABLE, Shipment
 from abtest.errors import AbtestError, InputError
 from abtest.progress import SILENT, Progress
@@ -20,9 +20,11 @@ from abtest.reporting.tracking.retrieve import published_summary
 from abtest.secrets import scrub
 from abtest.spec.file import ExperimentFile
 
-_CREDENTIALS = ("HF_TOKEN", "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
+_CREDENTIALS = (*HUB_VARIABLES, "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
 _POLL_SECONDS = 1
 _UNREACHABLE_SECONDS = 300
+# `ray job stop` would allow three, which is too few to stop the servers and publish.
+_STOP_SECONDS = 300
 
 
 @contextmanager
@@ -113,7 +115,7 @@ class JobsApi:
                     "working_dir": folder,
                     "py_modules": [str(PACKAGE)],
                     "excludes": ["__pycache__"],
-                    "env_vars": {KEY_VARIABLE: key},
+                    "env_vars": {KEY_VARIABLE: key, "RAY_JOB_STOP_WAIT_TIME_S": str(_STOP_SECONDS)},
                 },
                 metadata={"experiment": file.experiment.name, "mlflow_run": tracking.run_id},
             )

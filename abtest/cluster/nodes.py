@@ -24,6 +24,7 @@ class Node:
     total: Resources
     free: Resources
     gpu_type: str | None
+    group: str | None
 
 
 def live_nodes() -> list[Node]:
@@ -35,17 +36,16 @@ def live_nodes() -> list[Node]:
             node["Resources"],
             free.get(node["NodeID"], {}),
             node["Labels"].get(_ACCELERATOR_LABEL) or _gpu_type(node["Resources"]),
+            node["Labels"].get("ray.io/node-group"),
         )
         for node in ray.nodes()
         if node["Alive"]
     ]
 
 
-def autoscaler_nodes() -> list[tuple[Resources, int]]:
-    """Each kind of node that an autoscaler may add, and how many of it."""
-    config = state.state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    return [(dict(group.resources), 2**31 if group.max_count < 0 else group.max_count) for group in groups]
+def may_grow(nodes: list[Node]) -> bool:
+    """Ray does not tell what an autoscaler can add, or that there is one. But KubeRay and `ray up` name node groups."""
+    return any(node.group for node in nodes)
 
 
 def _gpu_type(resources: Resources) -> str | None:
@@ -61,9 +61,9 @@ class Need:
     gpu_type: str | None
 
     @classmethod
-    def of(cls, arm: ArmPin, cluster_has_gpus: bool) -> "Need":
+    def of(cls, arm: ArmPin, gpu_by_default: bool) -> "Need":
         runtime = arm.runtime
-        gpus = int(cluster_has_gpus) if runtime.gpus is None else runtime.gpus
+        gpus = int(gpu_by_default) if runtime.gpus is None else runtime.gpus
         if gpus:
             return cls({"GPU": gpus // runtime.nodes}, runtime.nodes, runtime.gpu_type)
         memory = _ENGINE_BYTES + _MEMORY_PER_WEIGHT_BYTE * arm.artifact.weight_bytes
@@ -75,7 +75,7 @@ class Need:
 
     @property
     def labels(self) -> dict[str, str]:
-        return {_ACCELERATOR_LABEL: self.gpu_type} if self.gpu_type else {}
+        return {_ACCELERATOR_LABEL: f"in({self.gpu_type},{self.gpu_type.upper()})"} if self.gpu_type else {}
 
     def fits(self, resources: Resources) -> bool:
         return all(resources.get(name, 0) >= amount for name, amount in self.bundle.items())
@@ -83,15 +83,14 @@ class Need:
     def suits(self, node: Node) -> bool:
         return self.fits(node.total) and (self.gpu_type or "").upper() in ("", (node.gpu_type or "").upper())
 
-    def can_ever_fit(self, nodes: list[Node], more: list[tuple[Resources, int]]) -> bool:
-        # What its config leaves out, an autoscaler learns only once the node runs.
-        possible = sum(
-            count
-            for resources, count in more
-            if (self.fits(resources) or not resources)
-            and (not self.gpu_type or _gpu_type(resources) in (None, self.gpu_type))
-        )
-        return max(possible, sum(map(self.suits, nodes))) >= self.nodes
+    def is_met_by(self, nodes: list[Node]) -> bool:
+        """Once they are free."""
+        return bool(self.first_alike(list(filter(self.suits, nodes))))
+
+    def first_alike(self, nodes: list[Node]) -> list[Node]:
+        """Enough of them with one GPU type, or none."""
+        kinds = ([node for node in nodes if node.gpu_type == kind] for kind in dict.fromkeys(n.gpu_type for n in nodes))
+        return next((alike[: self.nodes] for alike in kinds if len(alike) >= self.nodes), [])
 
     def __str__(self) -> str:
         where = "one node" if self.nodes == 1 else f"each of {self.nodes} nodes"

@@ -62,10 +62,10 @@ class Placement:
                 nodes = live_nodes()
                 suitable = self._suitable(need, nodes)
                 roomy = [node for node in suitable if need.fits(node.free) and need.fits(self._unclaimed(node))]
-                if len(roomy) >= need.nodes:
-                    self._gpu_type = self._gpu_type or (roomy[0].gpu_type if need.gpus_per_node else None)
-                    return roomy[: need.nodes]
-                for node in suitable[: need.nodes]:
+                if chosen := need.first_alike(roomy):
+                    self._gpu_type = self._gpu_type or (chosen[0].gpu_type if need.gpus_per_node else None)
+                    return chosen
+                for node in need.first_alike(suitable):
                     prepare(node)  # starts now, so that the GPUs need not wait for it
                 behind_our_own = any(node.id == claimed for node in suitable for claimed, _ in self._claims)
                 if behind_our_own:

@@ -7,13 +7,14 @@ from functools import partial
 from typing import cast
 from uuid import uuid4
 
-from abtest.cluster.nodes import Need, Node, autoscaler_nodes, inventory, live_nodes
+from abtest.cluster.nodes import Need, Node, inventory, live_nodes, may_grow
 from abtest.cluster.placement import Placement
 from abtest.cluster.remote import RemoteStation, on_node
 from abtest.cluster.site import Crew, NodeLostError
 from abtest.collect.launch import Launch
 from abtest.collect.node import Prepared, prepare
 from abtest.collect.station import Posting, Station
+from abtest.dsml.scan import dialect_of
 from abtest.errors import InputError
 from abtest.locking.resolve import Resolved
 from abtest.progress import Progress
@@ -31,15 +32,15 @@ class RaySite:
         self._resolved, self._variables, self._progress = resolved, variables, progress
         self._placement = Placement(resolved.file.experiment.queue_timeout, progress)
         self._preparing: dict[tuple[str, str], asyncio.Task[Prepared]] = {}
-        nodes, more = live_nodes(), autoscaler_nodes()
-        has_gpus = any(resources.get("GPU") for resources in [*(n.total for n in nodes), *(kind for kind, _ in more)])
-        launched = {name: resolved.lock.arms[name] for name in arms}
-        self._needs = {name: Need.of(arm, has_gpus) for name, arm in launched.items()}
+        nodes, launched = live_nodes(), {name: resolved.lock.arms[name] for name in arms}
+        fit_on_cpus = all(Need.of(arm, False).is_met_by(nodes) for arm in launched.values() if arm.runtime.gpus is None)
+        gpu_by_default = any(node.total.get("GPU") for node in nodes) or (may_grow(nodes) and not fit_on_cpus)
+        self._needs = {name: Need.of(arm, gpu_by_default) for name, arm in launched.items()}
         self._servers = len(arms)
         for name, need in self._needs.items():
             runtime = launched[name].runtime
             with resolved.file.blame("arms", name, "runtime", "gpus"):
-                if not need.can_ever_fit(nodes, more):
+                if not (need.is_met_by(nodes) or may_grow(nodes)):
                     raise InputError(
                         f'arm "{name}" can never fit: it needs {need}\n  The cluster has {inventory(nodes)}.'
                     )
@@ -68,6 +69,7 @@ class RaySite:
                     rank,
                     node.address if leader else "127.0.0.1",
                     leader,
+                    dialect_of(posting.pin.encoding.name),
                 )
                 for rank, node in enumerate(nodes)
             ]
@@ -86,7 +88,7 @@ class RaySite:
             work = partial(
                 prepare, pin.artifact, pin.runtime, lock.environments, self._resolved.file.folder, given_gpus
             )
-            task = self._preparing[arm, node.id] = asyncio.create_task(on_node(node.id, self._variables, work))
+            task = self._preparing[arm, node.id] = asyncio.create_task(on_node(node, self._variables, work))
             task.add_done_callback(lambda done: done.cancelled() or done.exception())  # may never be awaited
         return task
 

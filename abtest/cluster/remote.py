@@ -8,8 +8,11 @@ import ray
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
+from abtest.cluster.nodes import Node
 from abtest.cluster.site import NodeLostError
 from abtest.collect.station import Posting, Station
+from abtest.errors import AbtestError
+from abtest.secrets import scrub
 
 Result = TypeVar("Result")
 
@@ -19,6 +22,9 @@ async def _result(reference: Awaitable[Any]) -> Any:
         return await reference
     except ray.exceptions.RayTaskError as error:
         raise error.cause from error
+    except ray.exceptions.RuntimeEnvSetupError as error:
+        reason = str(error).strip().rpartition("\n")[2][:300]
+        raise AbtestError(scrub(f"Ray could not bring abtest to a node: {reason}")) from None
     except ray.exceptions.RayError as error:
         raise NodeLostError(f"its actor or node is gone ({type(error).__name__})") from None
 
@@ -28,13 +34,13 @@ def _call(environment: Mapping[str, str], function: Callable[[], Any]) -> Any:
     return function()
 
 
-async def on_node(node_id: str, environment: Mapping[str, str], function: Callable[[], Result]) -> Result:
+async def on_node(node: Node, environment: Mapping[str, str], function: Callable[[], Result]) -> Result:
     """`environment` travels as an argument, because Ray shows a runtime_env in its dashboard and logs."""
     task = ray.remote(_call).options(
-        # A sliver of a CPU, so that an autoscaler does not take the node for idle.
-        num_cpus=0.01,
+        # A sliver of a CPU, if one is free, so that an autoscaler does not take the node for idle.
+        num_cpus=min(0.01, node.free.get("CPU", 0)),
         max_retries=0,
-        scheduling_strategy=NodeAffinitySchedulingStrategy(node_id, soft=False),
+        scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False),
     )
     reference = task.remote(environment, function)
     try:

@@ -7,10 +7,13 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
+
 from abtest.cluster.site import Crew, NodeLostError, Site
 from abtest.collect.collector import Job, ServerDownError
 from abtest.collect.relay import Relayed
 from abtest.collect.station import Posting, Station
+from abtest.environments.hardware import together
 from abtest.locking.resolve import Resolved
 from abtest.progress import Progress
 from abtest.records.trial import Server, Trial
@@ -79,7 +82,9 @@ class Serving:
                 raise ServerDownError(f"it was not ready after {timeout:g} s, which is runtime.start_timeout")
             await asyncio.sleep(_POLL_SECONDS)
         with self.resolved.file.blame("arms", server.arm):
-            server.observed = await leader.observe(probe_seeds)
+            observed = await leader.observe(probe_seeds)
+        hardware = together([await station.hardware() for station in crew.stations]) if crew.launches else None
+        server.observed = msgspec.structs.replace(observed, hardware=hardware)
         for guest in self.guests:
             with self.resolved.file.blame("arms", guest.arm):
                 await leader.admit(self._posting(guest))

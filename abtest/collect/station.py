@@ -19,7 +19,7 @@ from abtest.collect.probes import honours_seeds, reset_cache, served_model
 from abtest.collect.relay import Relayed, relay
 from abtest.dsml.rendering import render_faults
 from abtest.dsml.scan import dialect_of
-from abtest.environments import hardware
+from abtest.environments.hardware import Hardware, describe_hardware
 from abtest.errors import InputError
 from abtest.locking.lock import ArmPin
 from abtest.locking.observed import Observed
@@ -94,6 +94,10 @@ class Station:
         if self._process and (cause := self._process.why_ended()):
             raise ServerDownError(cause)
 
+    async def hardware(self) -> Hardware:
+        assert self._launch is not None
+        return await asyncio.to_thread(describe_hardware, self._launch.gpus // self._launch.nodes)
+
     async def observe(self, probe_seeds: bool) -> Observed:
         """Also makes sure that the server can take this arm's trials."""
         posting, launch = self._posting, self._launch
@@ -118,7 +122,6 @@ class Station:
         )
         version = info.get("version") or (await self._http.optional_json("/version")).get("version")
         return Observed(
-            hardware=await asyncio.to_thread(hardware.describe, launch.gpus // launch.nodes) if launch else None,
             version=None if version is None else str(version),
             packages=launch.prepared.unpinned_packages if launch else {},
             choices=self._engine.choices(info) | (self._process.choices if self._process else {}),

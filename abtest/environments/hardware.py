@@ -5,6 +5,7 @@ import platform
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -19,12 +20,18 @@ class Hardware(msgspec.Struct, frozen=True, omit_defaults=True):
         return f"{self.gpus}×{self.model}" if self.gpus else f"CPU ({self.model})"
 
 
+def together(nodes: Sequence[Hardware]) -> Hardware:
+    """Of a server that may span nodes. The count stays that of one."""
+    models, drivers = sorted({node.model for node in nodes}), sorted({node.driver for node in nodes if node.driver})
+    return Hardware(" + ".join(models), nodes[0].gpus, " + ".join(drivers) or None)
+
+
 def has_gpu() -> bool:
     """Whatever the node has declared to Ray."""
     return any(Path("/dev", device).exists() for device in ("nvidiactl", "kfd", "dxg"))
 
 
-def describe(gpus: int) -> Hardware:
+def describe_hardware(gpus: int) -> Hardware:
     """Of the GPUs that Ray gave this process, or of the CPU."""
     if not gpus:
         name = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)

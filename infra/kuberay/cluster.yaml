@@ -41,7 +41,7 @@ spec:
       replicas: 0
       minReplicas: 0
       maxReplicas: 4
-      rayStartParams: {resources: '"{\"accelerator_type:H100\": 1}"'}
+      labels: {ray.io/accelerator-type: H100}  # by which the autoscaler finds the group for a gpu_type
       template:
         spec:
           shareProcessNamespace: true

@@ -1,5 +1,6 @@
 """Runs under embedded Ray, with the scripted engine."""
 
+import contextlib
 import json
 import os
 import signal
@@ -60,7 +61,7 @@ def test_a_stated_gpu_count_never_falls_back(cli, experiment):
     assert 'arm "a" can never fit: it needs 64×GPU on one node' in result.stderr
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_run_leaves_no_process_and_resumes(cli, experiment, ending):
     path, mark = experiment(trials=400, **env(DELAY=0.02)), uuid4().hex
     driver = subprocess.Popen(
@@ -74,13 +75,19 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(cli, experiment, endin
     wait_for(lambda: Path("run/trials.jsonl").exists() and Path("run/trials.jsonl").stat().st_size)
     processes = {*marked("MARK", mark), *psutil.Process(driver.pid).children(recursive=True)}
     assert listening_addresses(processes) == {"127.0.0.1"}
-    if ending == signal.SIGINT:
-        os.killpg(driver.pid, ending)  # as a terminal does
-        assert driver.communicate(timeout=30)[1].endswith("error: interrupted. Whatever was collected is kept.\n")
-    else:
+    if ending == signal.SIGKILL:
         driver.kill()
         driver.wait()
-    wait_for(lambda: not any(map(is_running, processes)) and not marked("MARK", mark), seconds=10)
+    else:
+        os.killpg(driver.pid, ending)  # as a terminal or `timeout` does
+        for process in processes if ending == signal.SIGTERM else ():  # and as Slurm or systemd does
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.terminate()
+        assert driver.communicate(timeout=45)[1].endswith("error: interrupted. Whatever was collected is kept.\n")
+        assert Path("run/report.html").exists()
+    wait_for(lambda: not any(map(is_running, processes)) and not marked("MARK", mark), seconds=20)
+    if ending == signal.SIGINT:  # it leaves what SIGTERM leaves
+        return
     kept = Path("run/trials.jsonl").read_bytes()
     assert cli("run", path, "--out", "run").returncode == 0
     assert Path("run/trials.jsonl").read_bytes().startswith(kept)

@@ -16,7 +16,13 @@ if TYPE_CHECKING:
 
 # Far above any difference between clocks. A writer that was only cut off sets RUNNING again by itself.
 _SILENT_SECONDS = 15 * 60
-_WATCHER = f"import sys; sys.stdin.read(); import {__name__} as module; module.end_runs_of(*sys.argv[1:])"
+_WATCHER = f"""
+import signal, sys
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+sys.stdin.read()
+from {__name__} import end_runs_of
+end_runs_of(*sys.argv[1:])
+"""
 
 
 @contextlib.contextmanager
