@@ -3,15 +3,18 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import filterfalse
 
 import msgspec
 import numpy as np
 
 from abtest.analysis.rates import validity_interval
 from abtest.analysis.verdict import VALID
+from abtest.diagnosis.decisions import Counts, fails_more
 from abtest.diagnosis.matrix import Cell
-from abtest.diagnosis.turn import Boundary, Turn, thinks
+from abtest.diagnosis.turn import Boundary, Turn, dialect_in, thinks
 from abtest.dsml.findings import Finding
 from abtest.dsml.parsing import delivered_calls
 from abtest.dsml.render import render
@@ -41,6 +44,7 @@ class Diagnosis(msgspec.Struct, kw_only=True):
     boundary: Boundary | None
     """None if all passed, if requests only went unanswered, or if the server shows too little to tell."""
     passed: bool = False
+    worse_under_load: bool = False
     evidence: list[str] = []
     next_step: str | None = None
     rate_at_most: dict[str, float] = {}
@@ -52,16 +56,16 @@ class Diagnosis(msgspec.Struct, kw_only=True):
 
 def conclude(cells: Sequence[Cell], client_faults: Sequence[str]) -> tuple[Diagnosis, Cell | None]:
     """Also gives the cell that shows the fault best."""
-    turns = [turn for cell in cells for turn in cell.turns]
+    turns = _turns(cells)
     if not turns and not client_faults:
         raise AbtestError(
             f"no request was answered: {next((e for cell in cells for e in cell.errors), 'none was recorded')}"
         )
-    counts = Counter(turn.boundary for turn in turns if turn.boundary)
-    if counts["parse"]:  # a parser that is wrong whole is not the stream's fault
-        counts["parse"] += counts.pop("stream", 0)
     found = Diagnosis(answer="", boundary=None, matrix=[_row(cell) for cell in cells], notes=list(_notes(cells, turns)))
-    refused = next((cell for cell in cells if cell.is_second_turn and cell.errors and not cell.turns), None)
+    cells = _with_parse_for_stream(cells)
+    turns = _turns(cells)
+    counts = Counter(turn.boundary for turn in turns if turn.boundary)
+    refused = next((cell for cell in cells if _refuses_history(cell)), None)
     if client_faults:
         return _named(found, "client", client_faults[0], list(client_faults[1:])), None
     if not counts and refused:
@@ -86,7 +90,44 @@ def conclude(cells: Sequence[Cell], client_faults: Sequence[str]) -> tuple[Diagn
         f"{sample.problem}{' and other faults' * (len(problems) > 1)}, in {counts[boundary]} of {len(turns)} replies"
     )
     problem += _condition(cells, boundary)
-    return _named(found, boundary, problem, _evidence(sample) + _assumptions(sample)), cell
+    found.worse_under_load = fails_more(*_split(cells, boundary, lambda cell: cell.concurrency > 1))
+    _named(found, boundary, problem, _evidence(sample) + _assumptions(sample))
+    if boundary == "stream" and all(cell.body["stream"] for cell in cells if cell.turns):
+        found.next_step = "Every reply was streamed, so parse may be wrong instead. Give --endpoint to tell them apart."
+    return found, cell
+
+
+def _turns(cells: Iterable[Cell]) -> list[Turn]:
+    return [turn for cell in cells for turn in cell.turns]
+
+
+def _split(cells: Sequence[Cell], boundary: Boundary, holds: Callable[[Cell], bool]) -> tuple[Counts, Counts]:
+    """The failures at a boundary where something holds, and where it does not."""
+    inside, outside = (
+        Counts.over(turn.boundary == boundary for turn in _turns(some(holds, cells))) for some in (filter, filterfalse)
+    )
+    return inside, outside
+
+
+def _with_parse_for_stream(cells: Sequence[Cell]) -> Sequence[Cell]:
+    """A parser that is wrong as often on whole replies is not the stream's fault."""
+
+    def is_streamed(cell: Cell) -> bool:
+        return bool(cell.body["stream"])
+
+    streamed, whole = _split(cells, "stream", is_streamed)[0], _split(cells, "parse", is_streamed)[1]
+    if not whole.failed or fails_more(streamed, whole):
+        return cells
+    return [
+        replace(cell, turns=[replace(t, boundary="parse") if t.boundary == "stream" else t for t in cell.turns])
+        for cell in cells
+    ]
+
+
+def _refuses_history(cell: Cell) -> bool:
+    """As against a server that is down, or a conversation that has grown too long."""
+    refusals = (re.match(r"HTTP 4(00|22)(?!.*(?i:context|too long|too large))", e, re.DOTALL) for e in cell.errors)
+    return cell.is_second_turn and bool(cell.errors) and not cell.turns and all(refusals)
 
 
 def _named(found: Diagnosis, boundary: Boundary, problem: str, evidence: list[str]) -> Diagnosis:
@@ -121,15 +162,14 @@ def _row(cell: Cell) -> Row:
 
 
 def _condition(cells: Sequence[Cell], boundary: Boundary) -> str:
-    wrong = [cell for cell in cells if boundary in _row(cell).wrong]
-    conditions = {
-        "only under load": all(cell.concurrency > 1 for cell in wrong),
-        "only on the second turn": all(cell.is_second_turn for cell in wrong),
-        "only with tool_choice required": all(cell.is_forced for cell in wrong),
-        "never with tool_choice required": any(c.is_forced and c.turns for c in cells)
-        and not any(c.is_forced for c in wrong),
+    conditions: dict[str, Callable[[Cell], bool]] = {
+        "only under load": lambda cell: cell.concurrency > 1,
+        "only on the second turn": lambda cell: cell.is_second_turn,
+        "only with tool_choice required": lambda cell: cell.is_forced,
+        "never with tool_choice required": lambda cell: not cell.is_forced,
     }
-    return "".join(f", {text}" for text, holds in conditions.items() if holds)
+    splits = {text: _split(cells, boundary, holds) for text, holds in conditions.items()}
+    return "".join(f", {text}" for text, (there, rest) in splits.items() if not rest.failed and fails_more(there, rest))
 
 
 def _notes(cells: Sequence[Cell], turns: Sequence[Turn]) -> list[str]:
@@ -178,9 +218,9 @@ def _assumptions(turn: Turn) -> list[str]:
 def _diff(turn: Turn) -> str:
     prompt, case = turn.prompt or "", turn.case
     spelling = "chatml" if prompt.startswith("<|im_start|>") else "deepseek"
-    thinking = thinks(prompt, turn.completion)
+    thinking, encoding = thinks(prompt, turn.completion), f"deepseek-{dialect_in(prompt, turn.completion)}"
     reference = render(
-        case.messages, case.tools, encoding="deepseek-v4", special_tokens=spelling, thinking=thinking, effort="low"
+        case.messages, case.tools, encoding=encoding, special_tokens=spelling, thinking=thinking, effort="low"
     )
     # A turn or a tag to a line, since much of a prompt has no line breaks.
     ours, theirs = (re.split(r"\n|(?=<｜)", text) for text in ("".join(reference), prompt))

@@ -25,6 +25,8 @@ from abtest.runtimes.engines import ENGINES
 from abtest.workloads.case import Case
 from abtest.workloads.requests import Request, read_whole_requests
 
+_UNSEEN = "The parsed replies look right, so reproduce.py cannot see this fault. outputs.jsonl has the raw output."
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -66,13 +68,13 @@ def _recorded(request: Request) -> Recorded | None:
 
 @asynccontextmanager
 async def arm_link(resolved: Resolved, arm: str, site: Site, server: Server, progress: Progress) -> AsyncIterator[Link]:
-    """The arm's server, with the engine's V4 encoder and parsers switched on."""
+    """The arm's server, with the engine's encoder and parsers switched on."""
     pin = msgspec.structs.replace(resolved.lock.arms[arm], capture="chat")
     resolved = replace(resolved, lock=msgspec.structs.replace(resolved.lock, arms=resolved.lock.arms | {arm: pin}))
     serving = Serving(resolved, server, progress, lambda log: None)
     async with serving.placed(site):
         await serving.start(probe_seeds=False)
-        yield Link(serving.relay, ENGINES[pin.runtime.engine], resolved.sources[arm].vocabulary)
+        yield Link(serving.relay, ENGINES[pin.runtime.engine], resolved.sources[arm].vocabulary, pin=pin)
 
 
 async def diagnose(
@@ -98,13 +100,15 @@ def bundle_of(found: Diagnosis, subject: Subject, cell: Cell | None, set_up: Set
     case = live.turns[0].case if live and live.turns else subject.case
     exchange = Exchange(case, "chat/completions", msgspec.json.encode(storable(live.body if live else subject.body)))
     concurrency = cell.concurrency if cell else 1
+    wrong = [turn for turn in (cell.turns if cell else ()) if turn.boundary]
+    unseen = [_UNSEEN] * (bool(wrong) and all(turn.looks_right for turn in wrong))
     return Bundle(
-        answer="\n\n".join([found.answer, *found.evidence]),
+        answer="\n\n".join([found.answer, *found.evidence, *unseen]),
         evidence=rows(found),
         set_up=set_up,
         load=LoadPin(concurrency=concurrency, trials=0, independent_after=1),
         exchanges=[exchange] * max(repeats, 2 * concurrency),
         lead_in=0,
-        fails_alone=concurrency == 1,
-        samples=[Sample(t.case, t.completion, t.judgment) for t in (cell.turns if cell else ()) if t.boundary],
+        fails_alone=not found.worse_under_load,
+        samples=[Sample(turn.case, turn.completion, turn.judgment) for turn in wrong],
     )

@@ -21,9 +21,33 @@ def defended(body: dict[str, Any], case: Case, mitigations: Mitigations) -> dict
     """Whatever the mitigations do not change stays as the client wrote it."""
     question = for_a_server(case, mitigations)
     fields = conversation_fields(question, None)
+    fields["messages"] = _as_written(question.messages, list(zip(case.messages, body["messages"], strict=True)))
     changed = ["messages"] * (question.messages != case.messages) + ["tools"] * bool(question.grammar)
     changed += ["tool_choice"] * (bool(question.forced) and body.get("tool_choice", "auto") == "auto")
     return body | {key: fields[key] for key in changed}
+
+
+def _as_written(messages: list[Message], read: list[tuple[Message, dict[str, Any]]]) -> list[dict[str, Any]]:
+    """In the client's own objects, which may hold images, names and tools."""
+    replies, others = dict(read), [pair for pair in read if pair[0].role not in ("assistant", "tool")]
+    # From the end, as a system message may have been put first. Only calls and their results are ever dropped.
+    return [
+        replies.get(message) or message.as_openai()
+        if message.role in ("assistant", "tool") or not others
+        else _with_text(*others.pop(), message.content)
+        for message in reversed(messages)
+    ][::-1]
+
+
+def _with_text(read: Message, written: dict[str, Any], text: str) -> dict[str, Any]:
+    """`text` is the message's own, with something before or after it."""
+    if text == read.content:
+        return written
+    if not isinstance(parts := written.get("content"), list):
+        return written | {"content": text}
+    if text.startswith(read.content):
+        return written | {"content": [*parts, {"type": "text", "text": text.removeprefix(read.content)}]}
+    return written | {"content": [{"type": "text", "text": text.removesuffix(read.content)}, *parts]}
 
 
 async def repaired(
@@ -44,7 +68,9 @@ async def repaired(
         judgment = judge_message(message, tools, case.expect, truncated=completion.finish_reason == "length")
         if not episode.advance(judgment, message):
             break
-        request["messages"] = [past.as_openai() for past in episode.case.messages]
+        request["messages"] = body["messages"] + [
+            new.as_openai() for new in episode.case.messages[len(case.messages) :]
+        ]
     if episode.calls and episode.calls != judgment.calls:
         calls = tuple(PastCall.of(old.id, new) for old, new in zip(message.calls, episode.calls, strict=True))
         completion.message = message = msgspec.structs.replace(message, calls=calls)

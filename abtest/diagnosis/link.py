@@ -12,6 +12,7 @@ from abtest.collect.probes import served_model
 from abtest.collect.relay import Relayed, relay
 from abtest.dsml.vocabulary import END_TOKENS, Vocabulary
 from abtest.errors import AbtestError
+from abtest.locking.lock import ArmPin
 from abtest.runtimes.engine import Engine
 from abtest.runtimes.engines import ENGINES
 from abtest.secrets import scrub
@@ -33,6 +34,7 @@ class Link:
     engine: Engine
     vocabulary: Vocabulary | None
     version: str | None = None
+    pin: ArmPin | None = None
 
     async def text_of(self, ids: Sequence[int] | None) -> str | None:
         """Without a tokenizer at hand, the server is asked. None if it will not say."""

@@ -12,8 +12,8 @@ from abtest.diagnosis.turn import Turn, checked, forces_a_call
 from abtest.dsml.conversation import Message
 from abtest.dsml.judge import Expectation
 from abtest.dsml.prompt import Prompt
-from abtest.runtimes.chat import ChatReply
-from abtest.runtimes.wire import BadReplyError
+from abtest.runtimes.chat import ChatReply, thinking_fields
+from abtest.runtimes.wire import BadReplyError, sampling_fields
 from abtest.workloads.case import Case
 from abtest.workloads.episode import UNSCRIPTED
 
@@ -49,6 +49,10 @@ async def run_matrix(
     link: Link, case: Case, request: dict[str, Any], repeats: int, concurrency: int
 ) -> AsyncIterator[Cell]:
     base = {key: value for key, value in request.items() if key not in _NOT_SENT} | dict(link.engine.chat_fields)
+    if pin := link.pin:
+        says_how_to_think = base.keys() & {"chat_template_kwargs", "reasoning_effort", "thinking"}
+        thinking = {} if says_how_to_think else thinking_fields(pin.encoding.thinking, pin.encoding.effort)
+        base = sampling_fields(pin.sampling, None) | thinking | base
     own = request.get("tool_choice")
     wanted = ["none"] if own == "none" else ["auto", own if forces_a_call(request) else "required"]
     choices = [{"tool_choice": choice} for choice in wanted] if case.tools else [{}]

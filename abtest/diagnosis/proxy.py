@@ -54,13 +54,18 @@ class Proxy:
             raise web.HTTPForbidden
         upstream = Upstream(self._session, self._api, _passed_on(request.headers), list(request.query.items()))
         body, route = await request.read(), request.path if request.method == "POST" else ""
+        is_a_turn, kept = route.endswith(("/chat/completions", "/responses")), list[bytes]()
         try:
             if route.endswith("/chat/completions"):
-                return await self._chat(request, upstream, body)
-            response, reply = await _pass(request, upstream, body)
-            if route.endswith("/responses"):
-                self._recorder.add(upstream, body, reply, Recorded(status=response.status))
+                return await self._chat(request, upstream, body, kept)
+            response = await _pass(request, upstream, body, kept)
+            if is_a_turn:
+                self._recorder.add(upstream, body, b"".join(kept), Recorded(status=response.status))
             return response
+        except asyncio.CancelledError:
+            if is_a_turn:
+                self._recorder.add(upstream, body, b"".join(kept), Recorded(error="the client hung up"))
+            raise
         except FAILURES as failure:
             if request.writer.output_size and request.transport:  # a clean end would pass for a whole reply
                 request.transport.abort()
@@ -69,11 +74,13 @@ class Proxy:
             if isinstance(failure, RefusalError):
                 said = failure.body
                 response = web.Response(status=failure.status, body=said, headers=_passed_on(failure.headers))
-            if route.endswith(("/chat/completions", "/responses")):
+            if is_a_turn:
                 self._recorder.add(upstream, body, said, Recorded(status=response.status))
             return response
 
-    async def _chat(self, request: web.Request, upstream: Upstream, body: bytes) -> web.StreamResponse:
+    async def _chat(
+        self, request: web.Request, upstream: Upstream, body: bytes, kept: list[bytes]
+    ) -> web.StreamResponse:
         engine, sent = await self._engine_of(upstream), body
         wanted = engine.chat_fields if engine else {}
         extra = {name: value for name, value in wanted.items() if f'"{name}"'.encode() not in body}
@@ -83,15 +90,15 @@ class Proxy:
         if self._mitigations != _NONE:
             with contextlib.suppress(InputError, msgspec.DecodeError):  # then it is the server's to answer
                 fields = msgspec.json.decode(body, type=dict[str, Any]) | extra
-                case = read_request(fields, "").case
+                case = read_request({"messages": None} | fields, "").case  # never as a Responses request
                 if self._mitigations.repairs and case.tools and fields.get("n") in (None, 1):
                     post = partial(upstream.post, request.rel_url.raw_path_qs)
                     first, returned, data = await gateway.repaired(fields, case, self._mitigations, post)
                     self._recorder.add(upstream, body, first, Recorded(returned=returned))
                     return web.Response(body=data, content_type=_STREAM if fields.get("stream") else "application/json")
                 sent = msgspec.json.encode(gateway.defended(fields, case, self._mitigations))
-        response, reply = await _pass(request, upstream, sent, hides_ids=bool(engine and engine.name == "sglang"))
-        self._recorder.add(upstream, body, reply, Recorded(status=response.status))
+        response = await _pass(request, upstream, sent, kept, hides_ids=bool(engine and engine.name == "sglang"))
+        self._recorder.add(upstream, body, b"".join(kept), Recorded(status=response.status))
         return response
 
     async def _engine_of(self, upstream: Upstream) -> Engine | None:
@@ -110,14 +117,13 @@ class Proxy:
 
 
 async def _pass(
-    request: web.Request, upstream: Upstream, body: bytes, *, hides_ids: bool = False
-) -> tuple[web.StreamResponse, bytes]:
-    """If the client hangs up, this is cancelled, which closes the connection upstream."""
+    request: web.Request, upstream: Upstream, body: bytes, kept: list[bytes], *, hides_ids: bool = False
+) -> web.StreamResponse:
+    """Adds the reply's chunks to `kept`. A client's hanging up cancels this, and so closes the connection upstream."""
     async with upstream.open(request.method, request.rel_url.raw_path_qs, body) as reply:
         response = web.StreamResponse(status=reply.status, headers=_passed_on(reply.headers))
         await response.prepare(request)
-        kept, size = [], 0
-        by_event = hides_ids and reply.content_type == _STREAM
+        size, by_event = 0, hides_ids and reply.content_type == _STREAM
         async for chunk in _events(reply.content) if by_event else reply.content.iter_any():
             # A client may hang up as soon as it reads the last event. Its turn is still to be recorded.
             with contextlib.suppress(ConnectionError):
@@ -125,7 +131,7 @@ async def _pass(
             kept += [chunk] if (size := size + len(chunk)) < MAX_REPLY_BYTES else []
             if chunk.endswith(b"data: [DONE]\n\n"):
                 break
-        return response, b"".join(kept)
+        return response
 
 
 async def _events(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:

@@ -27,7 +27,7 @@ from abtest.workloads.case import Case
 from abtest.workloads.har import reply_called
 from abtest.workloads.requests import read_request, without_labels
 
-_CONVERSATION = ("messages", "input", "tools", "functions")
+_CONVERSATION = ("messages", "input", "instructions", "tools", "functions")
 _LINE_START = b'{"custom_id":"turn-'
 
 
@@ -51,7 +51,14 @@ class Recorded(msgspec.Struct, omit_defaults=True):
 
 def storable(body: dict[str, Any]) -> dict[str, Any]:
     """Without credentials. The conversation stays as it is, or it would be another request."""
-    return {k: v if k in _CONVERSATION else redacted(v) for k, v in body.items() if not is_secret(k, v)}
+    stored = {k: v if k in _CONVERSATION else redacted(v) for k, v in body.items() if not is_secret(k, v)}
+    if isinstance(tools := body.get("tools"), list):  # one that the provider runs may come with its credentials
+        stored["tools"] = [tool if _is_for_the_model(tool) else redacted(tool) for tool in tools]
+    return stored
+
+
+def _is_for_the_model(tool: Any) -> bool:
+    return isinstance(tool, dict) and str(tool.get("type", "function")).lower() in ("function", "custom", "namespace")
 
 
 def open_recording(path: Path) -> Appender:
@@ -99,10 +106,11 @@ class Recorder:
             if "messages" in fields and fields.get("n") in (None, 1):
                 reply = ChatReply.of(reply, streamed=streamed) if isinstance(reply, bytes) else reply
                 called = await self._read(recorded, reply, upstream, fields.get("model"))
-            elif isinstance(reply, bytes) and "messages" not in fields:
+                recorded.error = None  # the client had its whole reply before it hung up
+            elif isinstance(reply, bytes) and "messages" not in fields and not recorded.error:
                 called = reply_called(reply.decode(errors="replace"))
         except BadReplyError as error:
-            recorded.error = scrub(str(error), upstream.credentials)
+            recorded.error = recorded.error or scrub(str(error), upstream.credentials)
         line = {"custom_id": id, "body": fields, "called": called}
         case = read_request(line, id).case
         self._recording.append([line | {"recorded": recorded}])

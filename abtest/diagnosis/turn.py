@@ -11,7 +11,7 @@ from abtest.dsml.judge import judge
 from abtest.dsml.markup import END_OF_REASONING
 from abtest.dsml.parsing import handling
 from abtest.dsml.rendering import render_faults
-from abtest.dsml.scan import MARKER
+from abtest.dsml.scan import MARKER, MARKER_TOKEN, Dialect
 from abtest.dsml.tools import toolbox
 from abtest.runtimes.wire import Completion
 from abtest.workloads.case import Case
@@ -28,13 +28,21 @@ class Turn:
     judgment: Judgment
     boundary: Boundary | None
     """The first that is wrong."""
-    problem: str = ""
+    problem: str
+    looks_right: bool
+    """To a client."""
 
 
 def thinks(prompt: str | None, completion: Completion) -> bool:
     if prompt:
         return prompt.rfind("<think>") > prompt.rfind(END_OF_REASONING)
     return END_OF_REASONING in (completion.text or "") or bool(completion.message and completion.message.reasoning)
+
+
+def dialect_in(prompt: str | None, completion: Completion) -> Dialect:
+    """The one that the prompt teaches, or else that of output which the server could parse."""
+    shown = prompt or (completion.text if completion.message and completion.message.calls else None)
+    return "v4.1" if (shown or "").partition(f"<{MARKER_TOKEN}")[2].startswith(" ") else "v4"
 
 
 def forces_a_call(body: Mapping[str, Any]) -> bool:
@@ -45,19 +53,24 @@ def checked(case: Case, completion: Completion, prompt: str | None, body: Mappin
     tools, truncated = toolbox(case.tools), completion.finish_reason == "length"
     message = completion.message or Message("assistant")
     judged = delivered = judge_message(message, tools, case.expect, truncated=truncated)
-    raw = completion.text
+    raw, dialect = completion.text, dialect_in(prompt, completion)
     if raw is not None and forces_a_call(body):
         # To force a call, a server may begin it in the prompt, or have the model write plain JSON.
         raw = (prompt or "").rpartition("think>")[2] + raw
         raw = raw if MARKER.search(raw) or not delivered.valid else None
     if raw is not None:
-        judged = judge(raw, tools, case.expect, thinking=thinks(prompt, completion), truncated=truncated)
+        judged = judge(
+            raw, tools, case.expect, thinking=thinks(prompt, completion), dialect=dialect, truncated=truncated
+        )
 
     def wrong_at(boundary: Boundary | None, problem: str = "") -> Turn:
-        return Turn(case, completion, prompt, judged, boundary, problem)
+        return Turn(case, completion, prompt, judged, boundary, problem, delivered.valid)
 
-    how = "faithful" if raw is None else handling(raw, judged, message, delivered)
-    if prompt is not None and (faults := render_faults(prompt, case.messages, case.tools)):
+    # vLLM leaves the model free, and drops all calls but the first.
+    only_first = body.get("parallel_tool_calls") is False and len(message.calls) == 1
+    due = judged._replace(calls=judged.calls and judged.calls[:1]) if only_first else judged
+    how = "faithful" if raw is None else handling(raw, due, message, delivered)
+    if prompt is not None and (faults := render_faults(prompt, case.messages, case.tools, dialect)):
         return wrong_at("render", "; ".join(faults[:5]))
     if judged.finding:
         detail = f" ({judged.faults[0].detail})" * bool(judged.faults[0].detail)

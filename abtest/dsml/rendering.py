@@ -25,9 +25,11 @@ def render_faults(
 
 
 def _tool_faults(prompt: str, messages: Sequence[Message], tools: Sequence[Tool]) -> Iterator[str]:
-    places = {}
+    places, described = {}, prompt
+    for quoting in (part for message in messages for part in _paragraphs(message) if '"name":' in part):
+        described = described.replace(quoting, " " * len(quoting), 1)
     for name, schema in toolbox(tools).schemas.items():
-        found = re.search(rf'(?<!name=)"{re.escape(name)}"', prompt)
+        found = re.search(rf'"name":\s*"{re.escape(name)}"', described)
         if found is None:
             yield f'the tool "{name}" is not described'
             continue
@@ -45,13 +47,16 @@ def _tool_faults(prompt: str, messages: Sequence[Message], tools: Sequence[Tool]
 def _history_faults(prompt: str, messages: Sequence[Message], dialect: Dialect) -> Iterator[str]:
     rendered = [(invoke.name, invoke.arguments) for invoke in read_invokes(prompt, scan(prompt, dialect))[0]]
     for number, message in enumerate(messages, 1):
-        # Engines join a message's parts differently, so each paragraph is looked for by itself.
-        paragraphs = (part.strip() for part in message.content.split("\n\n") if not part.startswith("[Unsupported"))
-        if message.role != "developer" and any(part not in prompt for part in paragraphs):
+        if message.role != "developer" and any(part not in prompt for part in _paragraphs(message)):
             yield f"message {number} ({message.role}) is missing or cut"
         for call in message.calls:
             if not _is_among(call, rendered):
                 yield f'the call to "{call.name}" in message {number} is missing, or its arguments are not intact'
+
+
+def _paragraphs(message: Message) -> Iterator[str]:
+    """Engines join a message's parts differently, so each is looked for by itself."""
+    return (part.strip() for part in message.content.split("\n\n") if not part.startswith("[Unsupported"))
 
 
 def _is_among(call: PastCall, rendered: Sequence[tuple[str, dict[str, Any]]]) -> bool:

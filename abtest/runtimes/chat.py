@@ -28,12 +28,10 @@ def conversation_fields(question: Question, effort: str | None) -> dict[str, Any
     """tool_choice and strict switch on a grammar that hides the faults we measure, so only a mitigation sets them."""
     fields: dict[str, Any] = {
         "messages": [message.as_openai() for message in question.messages],
-        "chat_template_kwargs": {"thinking": question.thinking},
+        **thinking_fields(question.thinking, effort),
     }
     if tools := [tool.as_openai() for tool in question.case.tools]:
         fields["tools"] = tools
-    if question.thinking:  # SGLang takes an effort as a request to think
-        fields["reasoning_effort"] = effort or "low"
     if isinstance(question.forced, str):
         fields["tool_choice"] = {"type": "function", "function": {"name": question.forced}}
     elif question.forced:
@@ -41,6 +39,13 @@ def conversation_fields(question: Question, effort: str | None) -> dict[str, Any
     for tool in tools if question.grammar else ():
         tool["function"]["strict"] = True
     return fields
+
+
+def thinking_fields(thinking: bool, effort: str | None) -> dict[str, Any]:
+    # SGLang takes an effort as a request to think.
+    return {"chat_template_kwargs": {"thinking": thinking}} | (
+        {"reasoning_effort": effort or "low"} if thinking else {}
+    )
 
 
 def chat_body(

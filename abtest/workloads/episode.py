@@ -59,12 +59,13 @@ class Episode:
         self._replies += 1
         judgment = self._aliased(judgment)
         self.calls = judgment.calls
-        # Only what a gateway could see for itself: it does not know what was expected.
-        unusable = not is_grounded(judgment.finding)
+        # Only what a gateway could see for itself. Whether a shell fence should have been a call, it cannot.
+        seen = [f for f in judgment.faults if not is_grounded(f.finding) and f.finding != Finding.CALL_AS_TEXT]
+        unusable = bool(seen)
         self._has_erred |= unusable and not self._mitigations.strip_history
         if unusable and self._retries < self._mitigations.retry:
             self._retries += 1
-            correction = defences.correction(judgment.faults[0], self.case.tools)
+            correction = defences.correction(seen[0], self.case.tools)
             if self._mitigations.strip_history:  # which would take the correction away with the call
                 self.case = replace(self.case, messages=[*self.case.messages, Message("user", correction)])
             else:

@@ -92,7 +92,7 @@ def for_a_server(case: Case, mitigations: Mitigations) -> Question:
 def _defended(case: Case, mitigations: Mitigations, writer: Writer) -> tuple[list[Message], tuple[str, str]]:
     """The messages, and the footer."""
     messages, footer = case.messages, ("", "")
-    if mitigations.strip_history:
+    if mitigations.strip_history and case.tools:
         messages = defences.without_invalid_calls(messages, toolbox(case.tools))
     if mitigations.manifest and case.tools:
         messages = defences.with_manifest(messages, case.tools)

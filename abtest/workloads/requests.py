@@ -19,7 +19,7 @@ from abtest.workloads.captured import refuse_misspelt_expectation
 from abtest.workloads.case import Case, Step
 from abtest.workloads.chat import read_messages
 from abtest.workloads.har import is_har, recorded_requests
-from abtest.workloads.responses import as_chat
+from abtest.workloads.responses import as_chat, for_the_chat_route
 
 
 class _Labels(msgspec.Struct):
@@ -71,7 +71,8 @@ def read_request(request: Any, default_id: str, called: bool | None = None) -> R
         )
     with _unencodable_as_bad_input():
         if "messages" not in request and "input" in request:
-            request = as_chat(request)
+            case = _case(request := as_chat(request), default_id, called)
+            return Request("", case, for_the_chat_route(request, case), recorded)
         return Request("", _case(request, default_id, called), without_labels(request), recorded)
 
 

@@ -5,7 +5,10 @@ from typing import Any
 import msgspec
 
 from abtest.errors import InputError
+from abtest.workloads.case import Case
 from abtest.workloads.chat import Content, content_text
+
+_SAME_IN_CHAT = ("stream", "temperature", "top_p", "top_k", "parallel_tool_calls", "chat_template_kwargs")
 
 
 class _Item(msgspec.Struct):
@@ -43,6 +46,18 @@ def as_chat(body: dict[str, Any]) -> dict[str, Any]:
     tools = [flat for tool in request.tools or [] for flat in _flattened(tool)]
     rest = {key: value for key, value in body.items() if key not in _Request.__struct_fields__}
     return rest | {"messages": messages, "tools": tools}
+
+
+def for_the_chat_route(request: dict[str, Any], case: Case) -> dict[str, Any]:
+    """What `as_chat` gave, as strictly as an engine wants it."""
+    body = {key: request[key] for key in _SAME_IN_CHAT if key in request}
+    body |= {"messages": [message.as_openai() for message in case.messages]}
+    body |= {"tools": [tool.as_openai() for tool in case.tools] or None, "max_tokens": request.get("max_output_tokens")}
+    if isinstance(choice := request.get("tool_choice"), dict):
+        choice = {"type": "function", "function": {"name": choice["name"]}} if "name" in choice else None
+    if isinstance(reasoning := request.get("reasoning"), dict):
+        body["reasoning_effort"] = reasoning.get("effort")
+    return {key: value for key, value in (body | {"tool_choice": choice}).items() if value is not None}
 
 
 def _add(item: _Item, messages: list[dict[str, Any]]) -> None:

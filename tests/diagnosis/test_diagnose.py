@@ -9,7 +9,7 @@ from aiohttp import web
 
 import abtest
 from tests.support.chat_server import calls_once
-from tests.support.completions import BAD, GOOD, request
+from tests.support.completions import BAD, GOOD, TOOL, block, good_in, invoke, request
 
 pytestmark = pytest.mark.slow
 
@@ -68,6 +68,68 @@ def test_keeps_to_the_requests_own_tool_choice(chat, choice):
     server = chat(lambda body: GOOD if isinstance(body["tool_choice"], dict) else "Hello.")
     assert diagnosed(server, request("Say hello.", tool_choice=choice)).passed
     assert choice in [body["tool_choice"] for body in server.bodies]
+
+
+def test_a_sound_v41_server_passes(chat):
+    found = diagnosed(chat(lambda body: calls_once(body).replace(GOOD, good_in("v4.1")), dialect="v4.1"))
+    assert (found.passed, found.notes) == (True, [])
+
+
+@pytest.mark.parametrize("text", ['Use the "exec_command" tool.', 'Like this:\n\n{"name": "exec_command"}'])
+def test_a_system_prompt_may_quote_a_tool(chat, text):
+    body = request()
+    body["messages"].insert(0, {"role": "system", "content": text})
+    assert diagnosed(chat(), body).passed
+
+
+def test_a_server_may_keep_only_the_first_call_if_it_is_asked_to(chat):
+    two = block(invoke("exec_command", cmd="ls"), invoke("exec_command", cmd="pwd"))
+    server = chat(lambda body: two, message=lambda message, body: message | {"tool_calls": message["tool_calls"][:1]})
+    assert diagnosed(server, request(parallel_tool_calls=False)).passed
+    assert diagnosed(server).boundary == "parse"
+
+
+def test_sends_a_responses_request_as_the_chat_route_takes_it(chat):
+    tools = [{"type": "function", **TOOL["function"]}, {"type": "mcp", "authorization": "planted-secret"}]
+    body = {"input": "List the files.", "tools": tools, "max_output_tokens": 99, "reasoning": {"effort": "high"}}
+    assert diagnosed(server := chat(), body | {"store": False}).passed
+    settings = {"max_tokens": 99, "reasoning_effort": "high", "tool_choice": "auto", "stream": False}
+    assert server.bodies[0] == request(**settings, model=server.model, return_token_ids=True)
+
+
+@pytest.mark.parametrize(
+    ("status", "said", "boundary"),
+    [(400, "bad history", "render"), (400, "over the maximum context length", None), (503, "overloaded", None)],
+)
+def test_only_a_refusal_of_the_history_is_blamed_on_render(chat, status, said, boundary):
+    def script(body):
+        return web.Response(status=status, text=said) if body["messages"][-1]["role"] == "tool" else GOOD
+
+    found = diagnosed(chat(script))
+    assert (found.boundary, found.passed) == (boundary, False)
+
+
+def test_one_slip_under_load_is_not_said_to_need_load(chat):
+    count = itertools.count()
+    found = diagnosed(chat(lambda body: BAD if next(count) == 20 else calls_once(body)), out="bundle")
+    assert found.answer.endswith("in 1 of 56 replies.")
+    assert "'fails_alone': True" in Path("bundle/reproduce.py").read_text()
+
+
+def test_one_slip_of_the_parser_does_not_excuse_every_stream(chat):
+    count = itertools.count()
+    server = chat(message=lambda m, body: without_calls(m, body) if next(count) == 0 or body["stream"] else m)
+    assert diagnosed(server).boundary == "stream"
+
+
+def test_an_arms_settings_fill_in_what_the_request_leaves_out(chat, endpoints):
+    path = endpoints(
+        server := chat(), vary=[], sampling={"temperature": 0.3, "top_p": 0.9}, encoding={"thinking": True}
+    )
+    Path("request.json").write_text(json.dumps(request(temperature=1)))
+    assert abtest.diagnose("request.json", experiment=path, repeats=2, concurrency=1).passed
+    sent = server.bodies[-1]
+    assert (sent["temperature"], sent["top_p"], sent["chat_template_kwargs"]) == (1, 0.9, {"thinking": True})
 
 
 def test_finds_an_intermittent_fault(chat):

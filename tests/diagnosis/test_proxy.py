@@ -8,7 +8,7 @@ from aiohttp import web
 
 import abtest
 from tests.support.agents import with_openai, with_pydantic_ai
-from tests.support.completions import BAD, GOOD, request
+from tests.support.completions import BAD, GOOD, TOOL, request
 from tests.support.processes import wait_for
 from tests.support.proxying import proxying
 
@@ -93,7 +93,9 @@ def test_passes_credentials_on_and_stores_none(chat):
     with proxying(server.url) as url:
         assert with_openai(url, key=server.api_key) == ANSWER
         with pytest.raises(urllib.error.HTTPError, match="401"):
-            post(url, request(metadata={"api_key": server.api_key}), Authorization="Bearer sk-0123456789abcdeX")
+            tools = [TOOL, {"type": "mcp", "headers": {"Authorization": f"Bearer {server.api_key}"}}]
+            body = request(metadata={"api_key": server.api_key}, tools=tools)
+            post(url, body, Authorization="Bearer sk-0123456789abcdeX")
         with pytest.raises(urllib.error.HTTPError, match="403"):
             post(url, request(), Host="example.com")
     stored = Path("recording.jsonl").read_text() + Path("proxy.log").read_text()
@@ -108,6 +110,22 @@ def test_streams_as_it_comes_and_a_hang_up_cancels_upstream(chat):
         with post(url, request(stream=True)) as response:
             assert b"exec_command" in response.readline()
         wait_for(lambda: server.hung_up == 1, seconds=10)
+    assert json.loads(Path("recording.jsonl").read_text())["recorded"] == {"error": "the client hung up"}
+
+
+def test_mitigations_leave_the_rest_of_a_conversation_alone(chat):
+    image = {"type": "image_url", "image_url": {"url": "data:,"}}
+    user = {"role": "user", "name": "ann", "content": [{"type": "text", "text": "How do I list these?"}, image]}
+    call = {"id": "1", "type": "function", "function": {"name": "exec_command", "arguments": '{"cmd": "ls"}'}}
+    history = [user, {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": "1", "content": "a"}]
+    server = chat(lambda body: "```bash\nls\n```")
+    with proxying(server.url, "--mitigations", "footer, manifest, strip_history, retry") as url:
+        post(url, request(messages=[*history, user])).read()
+        post(url, {"messages": [*history, user]}).read()
+    defended, without_tools = (body["messages"] for body in server.bodies)  # and neither was retried
+    assert without_tools == [*history, user]
+    assert (defended[0]["role"], defended[1:4]) == ("system", history)
+    assert defended[4] | {"content": defended[4]["content"][1:]} == user
 
 
 @pytest.mark.parametrize("stream", [False, True])

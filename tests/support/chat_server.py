@@ -23,7 +23,7 @@ def calls_once(body):
 def parsed(text):
     calls = [
         (name, dict(re.findall(r'name="(\w+)" string="true">([^<]*)', inside)))
-        for name, inside in re.findall(r'invoke name="(\w+)">(.*?)</｜DSML｜invoke>', text, re.DOTALL)
+        for name, inside in re.findall(r'invoke name="(\w+)">(.*?)</｜DSML｜ ?invoke>', text, re.DOTALL)
     ]
     return {
         "role": "assistant",
@@ -43,10 +43,10 @@ def unchanged(value, body):
 class ChatServer(ScriptedServer):
     """`prompt` and `message` get the right value and the request's body, and give what the server has instead."""
 
-    def __init__(self, script=calls_once, prompt=unchanged, message=unchanged, shows_ids=True, **options):
+    def __init__(self, script=calls_once, prompt=unchanged, message=unchanged, shows_ids=True, dialect="v4", **options):
         super().__init__(script, owner="vllm" if shows_ids else "someone", **options)
         self.prompt, self.message, self.shows_ids = prompt, message, shows_ids
-        self.pause, self.hung_up = 0, 0
+        self.pause, self.hung_up, self.encoding = 0, 0, f"deepseek-{dialect}"
         self.app.add_routes([web.post("/detokenize", self._detokenize)])
 
     async def _detokenize(self, request):
@@ -62,7 +62,7 @@ class ChatServer(ScriptedServer):
         ids = {}
         if self.shows_ids and body.get("return_token_ids"):
             case = read_request(body, "").case
-            options = {"encoding": "deepseek-v4", "special_tokens": "deepseek", "thinking": True, "effort": "low"}
+            options = {"encoding": self.encoding, "special_tokens": "deepseek", "thinking": True, "effort": "low"}
             prompt = self.prompt("".join(render(case.messages, case.tools, **options)), body)
             ids = {"prompt_token_ids": token_ids(prompt)}
             ending["token_ids"] = [*token_ids(f"{THOUGHT}</think>{reply['text']}"), 257]
