@@ -3,6 +3,7 @@
 # The repack holds the same expert values, widened to FP8. So this compares the MoE kernels that the two
 # formats take. It cannot tell what FP4 cost against the original weights, which are not published.
 # Each arm fits one 8×H100 node. With two nodes the arms run side by side, and with one in turn.
+# If `abtest plan` finds expert scales that vLLM misreads, use flash-mxfp4-vs-fp8-sglang.yaml.
 name: flash-mxfp4-vs-fp8-vllm
 vary: [artifact]
 

@@ -19,6 +19,7 @@ COPY experiments /experiments
 RUN echo '{}' > /root/ray_bootstrap_config.yaml
 ENV PATH=/opt/abtest/bin:$PATH \
     XDG_CACHE_HOME=/cache \
+    SGLANG_CACHE_DIR=/cache/sglang \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/ \
     MLFLOW_DISABLE_TELEMETRY=true \

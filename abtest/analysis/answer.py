@@ -29,7 +29,7 @@ def answer(
     lock: Lock, arms: Mapping[str, ArmSummary], results: Sequence[Result], comparisons: Sequence[Comparison]
 ) -> list[str]:
     sentences = [
-        f"{_verdict(lock, found)}{_both_broken(found, results)}{_after_repair(found)} "
+        f"{_verdict(lock, found)}{_broken(found, results)}{_after_repair(found)} "
         f"{_attribution(arms[found.arm], arms[found.baseline])}"
         for found in most_urgent_first(comparisons)
     ]
@@ -110,10 +110,15 @@ def _verdict(lock: Lock, found: Comparison) -> str:
     return f"{found.arm} against {found.baseline} is inconclusive{under}: {shown}. {_way_out(lock, found)}"
 
 
-def _both_broken(found: Comparison, results: Sequence[Result]) -> str:
-    """Two arms that never make a valid call are equivalent too."""
-    best = max(r.validity or 0 for r in results if r.load == found.load and r.arm in (found.arm, found.baseline))
-    return f" But neither is over {best:.0%} valid." if found.verdict == "equivalent" and best < 0.5 else ""
+def _broken(found: Comparison, results: Sequence[Result]) -> str:
+    """Two arms that never make a valid call are equivalent too. And one alone may just be misread."""
+    pair = (r for r in results if r.load == found.load and r.arm in (found.arm, found.baseline))
+    (lowest, arm), (highest, _) = sorted((result.validity or 0, result.arm) for result in pair)
+    if found.verdict == "equivalent" and highest < 0.5:
+        return f" But neither is over {highest:.0%} valid."
+    if found.verdict in ("worse", "better") and lowest < 0.01:
+        return f" {arm} is almost never valid, as when an engine misreads a checkpoint: read its output."
+    return ""
 
 
 def _after_repair(found: Comparison) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 import msgspec
+from packaging.version import Version
 
 from abtest.analysis import power
 from abtest.artifacts.lineage import Lineage
@@ -142,8 +143,8 @@ def _arm(resolved: Resolved, name: str) -> ArmPlan:
         prompt_tokens=round(trials * turns * sum(lengths) / len(lengths)),
         most_output_tokens=round(trials * turns * (1 + pin.defences.retry) * pin.sampling.max_tokens),
         gpu_hours=round(gpus * seconds / 3600, 2),
-        problems=list(problems(pin)),
-        warnings=list(warnings(pin)),
+        problems=list(problems(resolved, name)),
+        warnings=list(warnings(resolved, name)),
     )
 
 
@@ -174,7 +175,18 @@ def _card(pin: ArmPin) -> tuple[int, float] | None:
     return _GPUS.get(re.sub("^NVIDIA-", "", (pin.runtime.gpu_type or "").upper()))
 
 
-def problems(pin: ArmPin) -> Iterator[str]:
+def _engine_faults(resolved: Resolved, name: str, *, certain: bool) -> Iterator[str]:
+    """A newer release, or a build of the user's own, may have mended them."""
+    pin = resolved.lock.arms[name]
+    runtime, engine = pin.runtime, ENGINES[pin.runtime.engine]
+    is_known = not runtime.python and Version(runtime.version or "0") <= Version(engine.default_version)
+    if not pin.endpoint and is_known == certain:
+        yield from engine.faults(resolved.sources[name].layout(pin.artifact), runtime.flags)
+
+
+def problems(resolved: Resolved, name: str) -> Iterator[str]:
+    yield from _engine_faults(resolved, name, certain=True)
+    pin = resolved.lock.arms[name]
     card, gpus = _card(pin), pin.runtime.gpus or 1
     memory = (card or max(_GPUS.values()))[0] * gpus
     weights = pin.artifact.weight_bytes / 2**30
@@ -184,14 +196,15 @@ def problems(pin: ArmPin) -> Iterator[str]:
         yield f"{weights:.0f} GiB of weights do not fit in {_USABLE_SHARE:.0%} of {gpus}×{cards} ({memory} GiB)"
 
 
-def warnings(pin: ArmPin) -> Iterator[str]:
-    if pin.endpoint:
+def warnings(resolved: Resolved, name: str) -> Iterator[str]:
+    if (pin := resolved.lock.arms[name]).endpoint:
         return
+    yield from (f"unless this build has mended it: {fault}" for fault in _engine_faults(resolved, name, certain=False))
+    card, gpus, layout = _card(pin), pin.runtime.gpus or 1, resolved.sources[name].layout(pin.artifact)
     if pin.runtime.version:
-        yield from ENGINES[pin.runtime.engine].traps(pin.runtime.version, pin.artifact.config)
-    if pin.runtime.artifact_flags or pin.runtime.artifact_env:
-        yield "the config does not state expert_dtype fp8, which the tensors are; abtest will tell the engine"
-    card, gpus = _card(pin), pin.runtime.gpus or 1
+        yield from ENGINES[pin.runtime.engine].traps(pin.runtime.version, layout, gpus)
+    if settings := pin.runtime.artifact_flags | pin.runtime.artifact_env:
+        yield f"its tensors need {', '.join(settings)}, which abtest will set"
     weights = pin.artifact.weight_bytes / 2**30
     if card is None and weights > 10:
         yield f"each of {gpus} GPUs must hold {weights / gpus:.0f} GiB of weights; set a known gpu_type to check that"

@@ -138,8 +138,8 @@ def schema() -> dict[str, Any]:
 def _refuse_what_cannot_load(resolved: Resolved, progress: Progress) -> None:
     from abtest.analysis.plan import problems, warnings
 
-    for name, arm in resolved.lock.arms.items():
-        for problem in problems(arm):
-            raise InputError(f'{resolved.file.at("arms", name, "runtime", "gpus")}: arm "{name}": {problem}')
-        for warning in warnings(arm):
+    for name in resolved.lock.arms:
+        for problem in problems(resolved, name):
+            raise InputError(f'{resolved.file.at("arms", name, "runtime")}: arm "{name}": {problem}')
+        for warning in warnings(resolved, name):
             progress.say(f"{name}: {warning}")

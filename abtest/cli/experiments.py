@@ -38,7 +38,7 @@ def plan(experiment: Experiment, json: AsJson = False) -> None:
     else:
         print(printable(render_plan(found)))
     if unfit := [name for name, arm in found.arms.items() if arm.problems]:
-        raise InputError(f"{experiment}: as asked, these arms cannot load: {', '.join(unfit)}")
+        raise InputError(f"{experiment}: as asked, these arms cannot be served: {', '.join(unfit)}")
 
 
 @app.command()

@@ -40,6 +40,12 @@ class Ledger:
         self._keep_stops_that_hold()
         self._look()
 
+    def has_stopped(self, arm: str, load: str) -> bool:
+        """Because its verdicts are settled, or because it can get none."""
+        baseline = self.tally.lock.baseline
+        has_no_baseline = baseline in self.hopeless - self.has_served and not self.tally.done[baseline]
+        return self.tally.has_stopped(arm, load) or (self._stop_early and has_no_baseline)
+
     def new_server_id(self) -> int:
         self._next_id += 1
         return self._next_id - 1

@@ -59,7 +59,7 @@ class Shift:
     def _pending(self, arm: str, name: str) -> NDArray[np.int64]:
         pin, load, tally = self.resolved.lock.arms[arm], self.resolved.lock.loads[name], self.ledger.tally
         indices = share(load.trials, load.concurrency, (self.launch, pin.launches), (self.replica, pin.replicas))
-        if tally.has_stopped(arm, name) or self.replica in ran_out_of_time(self.ledger.servers, arm, name):
+        if self.ledger.has_stopped(arm, name) or self.replica in ran_out_of_time(self.ledger.servers, arm, name):
             return indices[:0]
         return indices.compress(tally.outcomes(arm, name)[indices] == PENDING)
 
@@ -100,7 +100,7 @@ class Shift:
             self._save(serving)
             if number and not (job.load.checks and job.name.endswith(".after")):
                 await serving.reset_cache()
-            await serving.run(job, ledger.add, partial(ledger.tally.has_stopped, load=job.name))
+            await serving.run(job, ledger.add, partial(ledger.has_stopped, load=job.name))
 
     def _save(self, serving: Serving) -> None:
         for server in serving.records():

@@ -10,6 +10,7 @@ from abtest.artifacts import effects, lineage
 from abtest.artifacts.checkpoint import Checkpoint, is_weights
 from abtest.artifacts.derive import check_derivable, derive
 from abtest.artifacts.formats import formats, weight_bytes
+from abtest.artifacts.layout import Layout
 from abtest.artifacts.locate import locate
 from abtest.artifacts.tensors import TensorInfo, read_headers
 from abtest.dsml.scan import MARKER_TOKEN
@@ -60,6 +61,9 @@ class Source:
             config=config,
             generation_config=generation_config,
         )
+
+    def layout(self, pin: ArtifactPin) -> Layout:
+        return Layout(pin.config, pin.formats, self.tensors)
 
     def derived(self, pin: ArtifactPin) -> ArtifactPin:
         """The pin with its derived files, which takes the source's weights."""

@@ -81,6 +81,8 @@ def _differences(base: ArmPin, arm: ArmPin) -> Iterator[Difference]:
         yield from differences(_endpoint(base), _endpoint(arm), "endpoint")
     else:
         yield from _artifact_differences(base.artifact, arm.artifact)
+        if None not in (dtypes := [_computes_in(pin) for pin in (base, arm)]):
+            yield from differences(dtypes[0], dtypes[1], "config.dtype")
         yield from differences(_runtime(base.runtime), _runtime(arm.runtime), "runtime")
         if base.origin and arm.origin and (changed := list(differences(base.origin.packages, arm.origin.packages))):
             before, after = (", ".join(f"{found.path} {found[side]}" for found in changed) for side in (1, 2))
@@ -112,6 +114,12 @@ def _artifact_differences(base: ArtifactPin, arm: ArtifactPin) -> Iterator[Diffe
     for key in sorted(ours.keys() & theirs.keys()):
         yield from differences(ours[key], theirs[key], f"config.{key}")
     yield from differences(base.eos_token_ids, arm.eos_token_ids, "sampling.eos_token_ids")
+
+
+def _computes_in(pin: ArmPin) -> str | None:
+    """Where the engine takes it from the config."""
+    stated = pin.artifact.config.get("dtype") or pin.artifact.config.get("torch_dtype")
+    return stated if stated in ("float16", "bfloat16") and pin.runtime.flags.get("dtype", "auto") == "auto" else None
 
 
 def _runtime(pin: RuntimePin) -> dict[str, Any]:

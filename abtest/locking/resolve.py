@@ -178,7 +178,7 @@ def _pin_arm(
         served_model=arm.served_model,
         artifact=artifact,
         lineage=_lineage(file, name, sources, artifacts),
-        runtime=pin_runtime(file, name, artifact),
+        runtime=pin_runtime(file, name, sources[name], artifact),
         encoding=pin_encoding(arm.encoding),
         sampling=sampling,
         capture=arm.capture,

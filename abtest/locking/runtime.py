@@ -11,6 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from abtest.environments.install import Packages, installed_packages, resolve
 from abtest.errors import InputError
+from abtest.locking.artifact import Source
 from abtest.locking.lock import ArtifactPin, RuntimePin
 from abtest.runtimes.engines import ENGINES
 from abtest.secrets import REDACTED, redacted
@@ -20,7 +21,7 @@ from abtest.spec.file import ExperimentFile
 _OWNED_ENV = {"CUDA_VISIBLE_DEVICES"}
 
 
-def pin_runtime(file: ExperimentFile, name: str, artifact: ArtifactPin) -> RuntimePin:
+def pin_runtime(file: ExperimentFile, name: str, source: Source, artifact: ArtifactPin) -> RuntimePin:
     arm: Arm = file.experiment.arms[name]
     runtime, engine = arm.runtime, ENGINES[arm.runtime.engine]
     if arm.endpoint:
@@ -34,7 +35,7 @@ def pin_runtime(file: ExperimentFile, name: str, artifact: ArtifactPin) -> Runti
     version = runtime.version or (None if runtime.python else engine.default_version)
     with file.blame("arms", name, "runtime", "version"):
         version = version and _checked_version(version, engine.name)
-    needs = engine.needs(artifact.config, artifact.formats, runtime.gpu_type)
+    needs = engine.needs(source.layout(artifact), runtime.gpu_type)
     runtimes = [other.runtime for other in file.experiment.arms.values()]
     return RuntimePin(
         engine=engine.name,

@@ -1,7 +1,10 @@
 """A plan, for a terminal."""
 
+from textwrap import shorten
+
 from abtest.analysis.answer import points
 from abtest.analysis.plan import ArmPlan, LoadPlan, Plan
+from abtest.runtimes.engine import flag_text
 from abtest.text import paragraphs, table
 
 
@@ -35,7 +38,7 @@ def _arm(name: str, arm: ArmPlan) -> str:
     rows = [
         ("weights", formats and f"{arm.weight_bytes / 1e9:.3g} GB: {formats}"),
         ("runtime", f"{arm.runtime} on {device}" if formats else arm.runtime),
-        ("needs", ", ".join(f"{key} {value}" for key, value in arm.artifact_settings.items())),
+        ("needs", ", ".join(shorten(f"{key} {flag_text(value)}", 80) for key, value in arm.artifact_settings.items())),
         ("lineage", f"{arm.lineage.status}: {arm.lineage.evidence}" if arm.lineage else ""),
         *(("differs", difference) for difference in arm.differences),
         (

@@ -13,6 +13,7 @@ _SILENT = {
     "PYTHONUNBUFFERED": "1",
 }
 _ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+_WHERE_KERNELS_ARE_KEPT = ("_CACHE_DIR", "_CACHE_ROOT")
 _NOT_INHERITED = (
     "RAY_",
     "PYTHONPATH",
@@ -39,5 +40,7 @@ def server_command(engine: Engine, seat: Seat, capture: str, chosen: Settings) -
 def inherited(engine: Engine, environment: Mapping[str, str]) -> dict[str, str]:
     dropped = (*engine.env_prefixes, *_NOT_INHERITED)
     return {
-        name: value for name, value in environment.items() if not (name.startswith(dropped) or is_secret(name, value))
+        name: value
+        for name, value in environment.items()
+        if name.endswith(_WHERE_KERNELS_ARE_KEPT) or not (name.startswith(dropped) or is_secret(name, value))
     }

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+from abtest.artifacts.layout import Layout
 from abtest.dsml.scan import Dialect
 from abtest.environments.install import Requirements
 from abtest.errors import InputError
@@ -104,7 +105,7 @@ class Engine(ABC):
         """What they may not."""
 
     @abstractmethod
-    def needs(self, config: Mapping[str, Any], formats: Mapping[str, str], gpu_type: str | None) -> Settings:
+    def needs(self, layout: Layout, gpu_type: str | None) -> Settings:
         """What a checkpoint's real formats need in order to load."""
 
     @abstractmethod
@@ -123,8 +124,12 @@ class Engine(ABC):
     def switched_off(self, flag: str) -> list[str]:
         """The arguments for `flag: false`."""
 
-    def traps(self, version: str, config: Mapping[str, Any]) -> Iterator[str]:
-        """Known reasons why this version will not load a checkpoint with this config."""
+    @abstractmethod
+    def faults(self, layout: Layout, flags: Mapping[str, Any]) -> Iterator[str]:
+        """Why its releases, up to the default one, cannot serve this on a GPU."""
+
+    def traps(self, version: str, layout: Layout, gpus: int) -> Iterator[str]:
+        """What else is known against this version."""
         yield from ()
 
     def check_on_cpu(self, version: str | None) -> None:
@@ -150,10 +155,6 @@ class Engine(ABC):
         for owned in sorted(self.owned_flags):
             if flag == owned or (owned.startswith(flag) and not owned.startswith(flag + "-") and len(flag) > 2):
                 raise InputError(f'abtest sets the flag "{owned}" itself, so an experiment may not')
-
-
-def is_v4(config: Mapping[str, Any]) -> bool:
-    return "DeepseekV4ForCausalLM" in (config.get("architectures") or [])
 
 
 def flag_text(value: Any) -> str:

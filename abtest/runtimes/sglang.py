@@ -1,12 +1,13 @@
 """SGLang."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
+from abtest.artifacts.layout import Layout
 from abtest.environments.install import Requirements
-from abtest.runtimes.engine import Engine, Gauges, Parsers, Seat, Settings, is_v4
+from abtest.runtimes.engine import Engine, Gauges, Parsers, Seat, Settings
 
 _GPU_ONLY = (
     *("cuda-python", "flashinfer-python", "humming-kernels", "kernels", "numba", "nvidia-cutlass-dsl"),
@@ -79,11 +80,15 @@ class Sglang(Engine):
         if capture != "tokens":
             tools, reasoning = self.parsers[seat.dialect]
             defaults |= {"tool-call-parser": tools, "reasoning-parser": reasoning}
+        # torch's TCP rendezvous would listen on all interfaces. But nodes and replicas cannot share a file.
+        replicated = any(str(flags.get(name, 1)) != "1" for name in ("dp", "dp-size", "data-parallel-size"))
+        by_tcp = seat.leader or (replicated and not flags.get("enable-dp-attention"))
+        env = {} if by_tcp else {"SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{seat.scratch}/rendezvous"}
         if not seat.gpus:
-            return Settings(defaults | _CPU_FLAGS, {"TORCHDYNAMO_DISABLE": "1"})
+            return Settings(defaults | _CPU_FLAGS, env | {"TORCHDYNAMO_DISABLE": "1"})
         if seat.gpus > 1 and not any(flag.startswith(("tp", "dp", "pp")) or "parallel-size" in flag for flag in flags):
             defaults["tp-size"] = seat.gpus
-        return Settings(defaults, {})
+        return Settings(defaults, env)
 
     def owned(self, seat: Seat, env: Mapping[str, str]) -> Settings:
         flags: dict[str, Any] = {
@@ -92,21 +97,23 @@ class Sglang(Engine):
             "served-model-name": seat.served_name,
             "sampling-defaults": "openai",
         }
-        owned_env = {"SGLANG_HOST_IP": seat.address}
         if seat.leader:
             flags |= {"nnodes": seat.nodes, "node-rank": seat.rank, "dist-init-addr": "{}:{}".format(*seat.leader)}
-        else:
-            # torch's TCP rendezvous would listen on all interfaces.
-            owned_env["SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE"] = f"file://{seat.scratch}/rendezvous"
-        return Settings(flags, owned_env)
+        return Settings(flags, {"SGLANG_HOST_IP": seat.address})
 
-    def needs(self, config: Mapping[str, Any], formats: Mapping[str, str], gpu_type: str | None) -> Settings:
-        experts = formats.get("experts") if is_v4(config) else None
-        if experts == "fp8":
-            return Settings({}, {"SGLANG_DSV4_FP4_EXPERTS": "0"})
-        if experts == "mxfp4" and (gpu_type or "").upper() in _HOPPER:
-            return Settings({"moe-runner-backend": "marlin"}, {})
-        return Settings({}, {})
+    def needs(self, layout: Layout, gpu_type: str | None) -> Settings:
+        needs = Settings({}, {"SGLANG_OPT_FP8_WO_A_GEMM": "0"} if layout.unquantized_wo_a else {})
+        if layout.is_v4 and "swiglu_limit" not in layout.config:  # transformers assumes V4's value, and SGLang none
+            needs |= Settings({"json-model-override-args": {"swiglu_limit": 10.0}}, {})
+        if layout.v4_experts == "fp8":
+            return needs | Settings({}, {"SGLANG_DSV4_FP4_EXPERTS": "0"})
+        if layout.v4_experts == "mxfp4" and (gpu_type or "").upper() in _HOPPER:
+            return needs | Settings({"moe-runner-backend": "marlin"}, {})
+        return needs
+
+    def faults(self, layout: Layout, flags: Mapping[str, Any]) -> Iterator[str]:
+        if layout.is_v4 and flags.get("kv-cache-dtype") in ("bf16", "bfloat16"):
+            yield "SGLang keeps V4's KV cache only in FP8 on a GPU, and dies on bf16 once the weights have loaded"
 
     def choices(self, info: Mapping[str, Any]) -> dict[str, str]:
         # max_running_requests is left out: SGLang sizes it by the memory that the weights leave.

@@ -8,9 +8,10 @@ from typing import Any
 
 from packaging.version import Version
 
+from abtest.artifacts.layout import Layout
 from abtest.environments.install import Requirements
 from abtest.runtimes.cpu import plugin
-from abtest.runtimes.engine import Engine, Gauges, Parsers, Seat, Settings, is_v4
+from abtest.runtimes.engine import Engine, Gauges, Parsers, Seat, Settings
 
 _PARALLELISM = ("tensor-parallel-size", "data-parallel-size", "pipeline-parallel-size")
 _GAUGES = re.compile(rb"\nvllm:num_(requests_running|requests_waiting|preemptions_total)(?:\{.*\})? ([\d.e+]+)")
@@ -88,19 +89,34 @@ class Vllm(Engine):
             owned_env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         return Settings(flags, owned_env)
 
-    def needs(self, config: Mapping[str, Any], formats: Mapping[str, str], gpu_type: str | None) -> Settings:
+    def needs(self, layout: Layout, gpu_type: str | None) -> Settings:
+        overrides: dict[str, Any] = {}
         # With no expert_dtype in the config, vLLM takes V4's experts for FP4.
-        if is_v4(config) and formats.get("experts") == "fp8" and config.get("expert_dtype") != "fp8":
-            return Settings({"hf-overrides": {"expert_dtype": "fp8"}}, {})
-        return Settings({}, {})
+        if layout.v4_experts == "fp8" and layout.config.get("expert_dtype") != "fp8":
+            overrides["expert_dtype"] = "fp8"
+        # It would cast these to FP8, leave them with no scale, and say nothing. An override replaces the whole entry.
+        if modules := [f"model.{name.removeprefix('model.')}" for name in layout.unquantized_wo_a]:
+            ignored = layout.quantization.get("ignored_layers") or layout.quantization.get("modules_to_not_convert")
+            overrides["quantization_config"] = layout.quantization | {"ignored_layers": [*(ignored or []), *modules]}
+        return Settings({"hf-overrides": overrides} if overrides else {}, {})
 
-    def traps(self, version: str, config: Mapping[str, Any]) -> Iterator[str]:
-        lacks_scale_format = "scale_fmt" not in (config.get("quantization_config") or {})
-        if is_v4(config) and lacks_scale_format and Version(version) < Version("0.24"):
+    def faults(self, layout: Layout, flags: Mapping[str, Any]) -> Iterator[str]:
+        if layout.v4_experts == "fp8" and layout.has_e8m0_expert_scales:
+            yield (
+                "vLLM misreads the E8M0 scales of FP8 experts, and generates garbage with no error "
+                "(vllm-project/vllm#43416). Serve this checkpoint with SGLang"
+            )
+
+    def traps(self, version: str, layout: Layout, gpus: int) -> Iterator[str]:
+        if layout.is_v4 and "scale_fmt" not in layout.quantization and Version(version) < Version("0.24"):
             yield (
                 "config.json has no quantization_config.scale_fmt. vLLM 0.20 dies on that with a KeyError; "
                 "0.24 and later do not need it"
             )
+        if layout.unquantized_wo_a and Version(version) < Version("0.36"):
+            yield "wo_a is not stored as FP8. vLLM 0.36 has a path for that, and 0.27 has none"
+        if gpus > 1 and Version(version) < Version("0.36"):
+            yield "with several GPUs, this vLLM may open torch's rendezvous port on all interfaces; 0.36 does not"
 
     def choices(self, info: Mapping[str, Any]) -> dict[str, str]:
         config = info.get("vllm_config")

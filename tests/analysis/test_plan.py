@@ -24,7 +24,10 @@ def test_reads_real_formats_from_headers_and_states_the_missing_expert_dtype(pla
     a, b = json.loads(plan("sgl-project/DeepSeek-V4-Flash-FP8").stdout)["arms"].values()
     assert (a["formats"]["experts"], a["formats"]["attention"], b["formats"]["experts"]) == ("mxfp4", "fp8", "fp8")
     assert (round(a["weight_bytes"], -10), round(b["weight_bytes"], -10)) == (160e9, 290e9)
-    assert b["artifact_settings"] == {"hf-overrides": {"expert_dtype": "fp8"}}
+    overrides = b["artifact_settings"]["hf-overrides"]
+    ignored = overrides["quantization_config"].pop("ignored_layers")
+    assert overrides == {"expert_dtype": "fp8", "quantization_config": flash.FP8}
+    assert (len(ignored), ignored[0], a["artifact_settings"]) == (44, "model.layers.0.attn.wo_a", {})
     assert b["lineage"]["status"] == "same"
     assert [line.partition(":")[0] for line in b["differences"]] == ["artifact"]
     assert not [path for path in hub.whole_downloads() if path.endswith(".safetensors")]
@@ -36,6 +39,17 @@ def test_says_that_weights_do_not_fit_and_that_old_vllm_needs_scale_fmt(plan):
     assert result.returncode == 2
     assert "do not fit in 90% of 2×H100" in a["problems"][0]
     assert ["scale_fmt" in str(arm["warnings"]) for arm in (a, b)] == [False, True]
+
+
+def test_refuses_what_an_engine_would_misread_or_die_on(plan):
+    result = plan("owner/V4-Flash-E8M0")
+    assert result.returncode == 2
+    assert ["E8M0" in str(arm["problems"]) for arm in json.loads(result.stdout)["arms"].values()] == [False, True]
+    result = plan("owner/V4-Flash-E8M0", version="0.37.0")
+    assert (result.returncode, "unless this build has mended it" in result.stdout) == (0, True)
+    result = plan("owner/V4-Flash-E8M0", engine="sglang", flags={"kv-cache-dtype": "bfloat16"})
+    assert (result.returncode, "only in FP8" in result.stdout, "E8M0 scales" in result.stdout) == (2, True, False)
+    assert '"swiglu_limit"' in result.stdout  # which the mock's config lacks
 
 
 def test_refuses_flash_against_a_later_release(plan):

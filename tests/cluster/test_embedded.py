@@ -49,6 +49,13 @@ def test_arms_that_fail_to_load_or_crash_do_not_stop_the_others(cli, experiment,
     assert b"planted-secret" not in stored
 
 
+def test_no_arm_runs_on_once_the_baseline_has_failed_to_load(cli, experiment):
+    arms = {"a": env(FAIL_TO_LOAD="unknown quantization"), "b": env(DELAY=0.05)}
+    result = cli("run", experiment(arms, vary="runtime.env", trials=100_000, stop_early=True), "--json", timeout=120)
+    assert result.returncode == 1
+    assert [arm["status"] for arm in json.loads(result.stdout)["arms"].values()] == ["load_failed", "incomplete"]
+
+
 def test_refuses_arms_for_which_the_engine_picks_different_kv_dtypes(cli, experiment):
     result = cli("run", experiment({"a": {}, "b": {"artifact": {"quantize": "fp8"}}}, **env(KV_FOLLOWS_WEIGHTS=1)))
     assert result.returncode == 2

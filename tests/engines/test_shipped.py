@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from abtest.artifacts.layout import Layout
 from abtest.runtimes.command import server_command
 from abtest.runtimes.engine import Seat, Settings
 from abtest.runtimes.engines import ENGINES
@@ -18,7 +19,7 @@ from tests.support import flash
 pytestmark = pytest.mark.engine
 
 FLASH_EXPERIMENTS = sorted(EXPERIMENTS.glob("flash-*.yaml"))
-FORMATS = [{"experts": "fp8"}, {"experts": "mxfp4"}]
+LAYOUTS = [Layout(flash.CONFIG, {"experts": experts}, {}) for experts in ("fp8", "mxfp4")]
 
 
 @pytest.mark.parametrize("path", FLASH_EXPERIMENTS, ids=lambda path: path.stem)
@@ -50,10 +51,10 @@ def command_lines(engine, version):
     """Each arm as written, with what either expert format adds, on one node and as the second of two."""
     for name, arm in ARMS.items():
         runtime = arm.runtime
-        for number, formats in enumerate(FORMATS if version_of(runtime) == (engine.name, version) else []):
+        for number, layout in enumerate(LAYOUTS if version_of(runtime) == (engine.name, version) else []):
             span = {"nodes": 2, "rank": 1, "leader": ("127.0.0.1", 29501)} if number else {}
             seat = Seat(Path("/model"), "arm", 8000, Path.cwd(), runtime.gpus or 0, **span)
-            settings = engine.needs(flash.CONFIG, formats, runtime.gpu_type) | Settings(runtime.flags, {})
+            settings = engine.needs(layout, runtime.gpu_type) | Settings(runtime.flags, {})
             arguments, _ = server_command(engine, seat, "chat" if number else arm.capture, settings)
             yield f"{name}/{number}", arguments[3 if engine.name == "vllm" else 2 :]
 

@@ -54,12 +54,13 @@ def test_varying_one_flag_does_not_allow_another(experiment):
         ({"generation_config_json": {"top_k": 20}}, "sampling.top_k"),
         ({"generation_config_json": {"eos_token_id": [257, 258]}}, "sampling.eos_token_ids"),
         ({"config_json": {"rope_theta": 500}}, "config.rope_theta"),
+        ({"config_json": {"torch_dtype": "float16"}}, "config.dtype"),
         ({"config_json": {"rope_scaling": {"type": "yarn", "factor": 4}}}, "config.rope_type"),
         ({"encoding__encoding_dsv4_py": ENCODER.replace("<s>", "")}, "encoding.files"),
     ],
 )
 def test_refuses_what_hides_inside_an_artifact(experiment, tmp_path, files, path):
-    write_checkpoint(tmp_path / "one", encoding__encoding_dsv4_py=ENCODER)
+    write_checkpoint(tmp_path / "one", encoding__encoding_dsv4_py=ENCODER, config_json={"dtype": "bfloat16"})
     write_checkpoint(tmp_path / "other", **files)
     with pytest.raises(RefusedError, match=f"\n  {path}: "):
         arms = {"a": {"artifact": "one"}, "b": {"artifact": "other", "mitigations": ["footer"]}}

@@ -34,6 +34,12 @@ def test_the_chat_route_parses_the_arms_dialect(engine, parser):
     )
 
 
+@pytest.mark.parametrize(("flags", "shared"), [({}, True), ({"dp-size": 2}, False)])
+def test_only_one_sglang_replica_meets_in_a_file(flags, shared):
+    _, env = server_command(ENGINES["sglang"], Seat(Path("/m"), "x", 1, Path.cwd(), 4), "tokens", Settings(flags, {}))
+    assert ("SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE" in env) == shared
+
+
 def test_spells_each_kind_of_flag_value():
     arguments, _ = command(1, on=True, off=False, list=[1, 2], json={"b": 1, "a": "x"})
     assert '--on --no-off --list 1 2 --json {"a": "x", "b": 1}' in arguments

@@ -34,11 +34,13 @@ REPOS = {
         "mxfp4",
         {"expert_dtype": "fp4"},
     ),
-    "sgl-project/DeepSeek-V4-Flash-FP8": ("ae01d80c06cdfe30581edfd0e1c5449dc7ed7f17", "preview", "fp8", {}),
+    "sgl-project/DeepSeek-V4-Flash-FP8": ("ae01d80c06cdfe30581edfd0e1c5449dc7ed7f17", "preview", "repacked", {}),
+    # The sgl-project repack's scale dtype is unconfirmed. This stands for a conversion that keeps E8M0.
+    "owner/V4-Flash-E8M0": (None, "preview", "fp8", {}),
     "deepseek-ai/DeepSeek-V4-Flash-Base": (
         "8855555deef230a27a21a8d6f294b7b7497759b6",
         "base",
-        "fp8",
+        "repacked",
         {"expert_dtype": "fp8"},
     ),
     "deepseek-ai/DeepSeek-V4-Flash-0731": (
@@ -66,6 +68,7 @@ REPOS = {
 def matrix(format, rows, columns):
     return {
         "fp8": {"weight": ("F8_E4M3", [rows, columns]), "scale": ("F8_E8M0", [rows // 128, columns // 128])},
+        "repacked": {"weight": ("F8_E4M3", [rows, columns]), "scale": ("F32", [rows // 128, columns // 128])},
         "mxfp4": {"weight": ("I8", [rows, columns // 2]), "scale": ("F8_E8M0", [rows, columns // 32])},
         "nvfp4": {"weight": ("U8", [rows, columns // 2]), "weight_scale": ("F8_E4M3", [rows, columns // 16])},
         "int4": {"weight_packed": ("I32", [rows, columns // 8]), "weight_scale": ("F16", [rows, columns // 32])},
@@ -82,6 +85,8 @@ def layer(prefix, experts):
         "wo_b": (4096, 8192),
     }
     modules = {f"attn.{name}": matrix("fp8", *shape) for name, shape in attention.items()}
+    if experts == "repacked":
+        modules["attn.wo_a"] = {"weight": ("BF16", list(attention["wo_a"]))}
     for name, shape in feed_forward.items():
         modules[f"ffn.shared_experts.{name}"] = matrix("fp8", *shape)
         modules |= dict.fromkeys((f"ffn.experts.{expert}.{name}" for expert in range(256)), matrix(experts, *shape))
