@@ -110,6 +110,17 @@ class Nodes:
             self.cluster = Cluster(initialize_head=True, head_node_args=head)
         self.address = self.cluster.address
 
+    def stop_jobs(self):
+        """So that they publish what they have, while MLflow is still there."""
+        from ray.job_submission import JobSubmissionClient
+
+        with environment(self._variables | {"RAY_ADDRESS": self.dashboard}):
+            client = JobSubmissionClient(self.dashboard)
+            while running := [job for job in client.list_jobs() if job.submission_id and not job.status.is_terminal()]:
+                for job in running:
+                    client.stop_job(job.submission_id)
+                time.sleep(1)
+
     def add(self, gpus, gpu_type="H100"):
         with environment(self._variables):
             return self.cluster.add_node(
@@ -178,8 +189,11 @@ def main():
         print("The cluster is up until Ctrl-C. In another terminal:\n")
         print("export", *(f"{name}={shlex.quote(value)}" for name, value in variables.items()))
         print(f"abtest submit experiments/quickstart.yaml --address {nodes.dashboard}", flush=True)
-        while True:
-            signal.pause()
+        try:
+            while True:
+                signal.pause()
+        finally:
+            nodes.stop_jobs()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import jsonschema_rs
 import pytest
 import typer.main
 from ruamel.yaml import YAML
+from typer.testing import CliRunner
 
 import abtest
 from abtest.cli import application
@@ -19,6 +20,10 @@ from abtest.spec.experiment import Experiment
 from abtest.spec.file import ExperimentFile
 from abtest.spec.load import Load
 from abtest.spec.mitigations import Mitigations
+from tests.support.agents import with_openai
+from tests.support.chat_server import ChatServer
+from tests.support.completions import BAD, GOOD, TOOL, request
+from tests.support.proxying import proxying
 from tests.support.scripted import failing
 
 ROOT = Path(__file__).parents[1]
@@ -47,9 +52,34 @@ def test_the_schema_takes_the_shipped_experiments_and_no_typing_error():
         assert not SCHEMA.is_valid(experiment | mistake)
 
 
-def test_each_command_line_parses_and_each_command_is_listed():
+def command_lines(left_out):
     lines = [part for block in blocks("sh") for line in block.splitlines() for part in line.split(" && ")]
-    lines = [shlex.split(re.sub(r"[][]", "", line), comments=True) for line in lines if line.startswith("abtest ")]
+    return [shlex.split(re.sub(left_out, "", line), comments=True) for line in lines if line.startswith("abtest ")]
+
+
+@pytest.mark.slow
+def test_each_command_line_runs_unless_it_needs_an_engine_or_a_cluster_or_never_ends(serve, experiment):
+    servers = {"fp8": serve(kind=ChatServer), "mxfp4": serve(lambda body: BAD, kind=ChatServer)}
+    arms = {name: {"endpoint": server.url} for name, server in servers.items()}
+    path = experiment(arms, vary="endpoint", load=16).rename("experiment.yaml")
+    summary = abtest.run(path, out="runs/last-week")
+    abtest.run(path, out="runs/today")
+    Path("request.json").write_text(json.dumps(request()))
+    Path("completions.jsonl").write_text(json.dumps({"raw": GOOD, "tools": [TOOL]}))
+    with proxying(servers["fp8"].url) as url:
+        with_openai(url)
+    ours = {"RUN": "runs/today", "MLFLOW_RUN_ID": summary.mlflow.run_id, "EXP.yaml": str(path)}
+    ours |= {"http://127.0.0.1:8000/v1": servers["fp8"].url, "runtime.version": "endpoint"}
+    lines = [line for line in command_lines(r"\[.*?\]") if "mine/experiment.yaml" not in line]
+    lines = [line for line in lines if line[1] not in ("submit", "ui", "proxy", "parsers")]
+    assert len(lines) > 10
+    for _, *arguments in lines:
+        result = CliRunner().invoke(application(), [ours.get(word, word) for word in arguments], catch_exceptions=False)
+        assert (result.exit_code, bool(result.stdout)) == (0, True), arguments
+
+
+def test_each_command_line_parses_and_each_command_is_listed():
+    lines = command_lines(r"[][]")
     assert len(lines) > 15
     for _, name, *arguments in lines:
         COMMANDS[name].make_context(name, arguments)

@@ -114,7 +114,7 @@ def _broken(found: Comparison, results: Sequence[Result]) -> str:
     """Two arms that never make a valid call are equivalent too. And one alone may just be misread."""
     pair = (r for r in results if r.load == found.load and r.arm in (found.arm, found.baseline))
     (lowest, arm), (highest, _) = sorted((result.validity or 0, result.arm) for result in pair)
-    if found.verdict == "equivalent" and highest < 0.5:
+    if found.verdict in ("equivalent", "inconclusive") and found.difference is not None and highest < 0.5:
         return f" But neither is over {highest:.0%} valid."
     if found.verdict in ("worse", "better") and lowest < 0.01:
         return f" {arm} is almost never valid, as when an engine misreads a checkpoint: read its output."

@@ -1,20 +1,45 @@
 """Whether a load was delivered, and how fast it was served."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from abtest.analysis.summary import Bin, Served
+from abtest.analysis.tally import Tally
+from abtest.analysis.verdict import PENDING
 from abtest.locking.lock import LoadPin
-from abtest.records.trial import Delivery
+from abtest.records.trial import Delivery, Server
 
 _FULL = 0.9
 _BUSY_CLIENT = 0.7
 # Shorter loads are mostly the cost of opening connections.
 _SHORTEST_JUDGED_SECONDS = 1.0
 _BINS = 10
+
+
+def busy_seconds(rows: NDArray[Any]) -> float:
+    """By Little's law: each request has its share of the server for as long as it runs."""
+    return float(np.sum(rows["seconds"] / np.maximum(rows["in_flight"], 1)))
+
+
+def with_unfinished_loads(tally: Tally, servers: Sequence[Server]) -> Iterator[Server]:
+    """A load is measured when it ends. One that is going on, or was cut short, is worked out from its trials."""
+    for server in servers:
+        estimated = []
+        for load in (tally.lock.loads.keys() & server.loads) - {found.load for found in server.deliveries}:
+            host = server.id if server.host is None else server.host
+            sharing = (other for other in servers if host in (other.id, other.host))
+            tables = ((tally.tables[other.arm, load], other.id) for other in sharing)
+            rows = np.concatenate(
+                [table[(table["server"] == id) & (table["first"] != PENDING)] for table, id in tables]
+            )
+            if seconds := busy_seconds(rows):
+                mean, most = float(rows["seconds"].sum()) / seconds, round(float(rows["in_flight"].max()))
+                estimated.append(Delivery(load=load, seconds=seconds, mean_in_flight=mean, most_in_flight=most))
+        yield replace(server, deliveries=server.deliveries + estimated)
 
 
 def served(load: LoadPin, rows: NDArray[Any], deliveries: Sequence[Delivery]) -> Served:

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from abtest.analysis.summary import ArmSummary, Result
 from abtest.analysis.tally import Tally
+from abtest.dsml.findings import Finding
 from abtest.records.trial import Server
 from abtest.text import date
 
+_OFTEN = 0.1
 _SEEDS = {
     False: "the server does not honour seeds, so trials cannot be repeated exactly. The verdict still holds",
     None: "could not tell whether the server honours seeds",
@@ -20,6 +22,9 @@ def notes(
 ) -> Iterator[str]:
     yield from _grouped((name, note) for name, arm in arms.items() for note in _about_arm(name, arm, tally, servers))
     yield from _grouped((r.arm, f"at load {r.load}, {limit}") for r in results for limit in r.served.limits)
+    cut_off = (r.arm for r in results if r.findings.get(Finding.TRUNCATED, 0) > _OFTEN * r.completions)
+    if arms_cut_off := ", ".join(dict.fromkeys(cut_off)):
+        yield f"{arms_cut_off}: over {_OFTEN:.0%} of the replies ran into sampling.max_tokens, and so count as invalid"
     for name, load in tally.lock.loads.items():
         if load.independent_after < load.concurrency:
             yield f"load {name}: as asked, the interval allows only for bursts of {load.independent_after}"

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from abtest.analysis.answer import about_loads, answer
-from abtest.analysis.delivery import binned, served
+from abtest.analysis.delivery import binned, served, with_unfinished_loads
 from abtest.analysis.holding import holding
 from abtest.analysis.loads import analyse_loads, is_comparable, rate_interval
 from abtest.analysis.notes import notes
@@ -37,7 +37,7 @@ _CASES_LISTED = 10
 
 
 def summarize(tally: Tally, servers: Sequence[Server]) -> Summary:
-    lock = tally.lock
+    lock, servers = tally.lock, list(with_unfinished_loads(tally, servers))
     refused = confounds(tally, servers)
     arms = {name: _arm(name, tally, [s for s in servers if s.arm == name], refused.get(name)) for name in lock.arms}
     results = [_result(tally, arm, load, servers) for load in lock.main_loads for arm in lock.arms if tally.done[arm]]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from abtest.analysis.delivery import busy_seconds
 from abtest.analysis.loads import rate_interval
 from abtest.analysis.ruling import name_of
 from abtest.analysis.tally import Tally
@@ -46,8 +47,7 @@ def _figures(tally: Tally, arm: str, load: str, trials: int) -> Iterator[tuple[s
             yield f"finding_rate/{name_of(outcome)}", counts[outcome] / completions
     latencies = np.percentile(rows["seconds"][outcomes != ERROR], (50, 95)).tolist()
     yield from zip(("latency_p50", "latency_p95"), latencies, strict=True)
-    # Little's law: each request has its share of the server for as long as it runs.
-    if seconds := float(np.sum(rows["seconds"] / np.maximum(rows["in_flight"], 1))):
+    if seconds := busy_seconds(rows):
         yield "trials_per_second", completions / seconds
         if tokens := int(rows["tokens"].sum()):
             yield "tokens_per_second", tokens / seconds

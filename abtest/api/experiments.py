@@ -34,6 +34,7 @@ def run(
     `wait_for_mlflow` makes publishing a must, and is the seconds to wait for it once the GPUs are released.
     A server that fails is reported in the summary, not raised: see `Summary.finished`.
     """
+    from abtest.cluster.connect import check_address
     from abtest.cluster.driver import drive
     from abtest.locking.pinned import pinned
     from abtest.records.folder import RunFolder, holds_a_run
@@ -44,6 +45,7 @@ def run(
 
     file = experiment if isinstance(experiment, ExperimentFile) else ExperimentFile(Path(experiment))
     api_keys(file)
+    check_address(address)
     with destination(file.experiment.name, None if out is None else Path(out)) as (folder, run_id):
         check_usable(folder)
         resolved = pinned(file, RunFolder(folder).lock if holds_a_run(folder) else None, progress)
@@ -81,7 +83,7 @@ def submit(
         for number, workload in enumerate(file.experiment.workload):
             if workload.requests:
                 requests_of(file, number)
-        progress.say("the job will check the artifacts, against what only the cluster can see")
+        progress.say("the artifacts and the lock will be checked on the cluster")
     else:
         _refuse_what_cannot_load(checked(file, progress), progress)
     refuse_local_store(file.experiment.name)

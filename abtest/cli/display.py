@@ -10,6 +10,8 @@ from abtest.errors import AbtestError
 from abtest.progress import Progress
 from abtest.text import printable
 
+RECORDS_KEPT = "interrupted. Whatever was collected is kept."
+
 _LINE_SECONDS = 15
 _SAMPLE_TRIALS = 32
 
@@ -79,7 +81,7 @@ class _Bars(_Lines):
 
 
 @contextmanager
-def display(if_interrupted: str = "interrupted. Whatever was collected is kept.") -> Iterator[Progress]:
+def display(if_interrupted: str = "interrupted") -> Iterator[Progress]:
     try:
         if sys.stderr.isatty():
             progress = _Bars()

@@ -7,7 +7,7 @@ import typer
 
 from abtest import api
 from abtest.cli.app import Address, AsJson, Experiment, Gate, app
-from abtest.cli.display import display
+from abtest.cli.display import RECORDS_KEPT, display
 from abtest.cli.outcome import conclude, print_json, print_summary
 from abtest.errors import InputError
 from abtest.text import json_line, printable
@@ -60,7 +60,7 @@ def run(
     json: AsJson = False,
 ) -> None:
     """Lock, launch, collect, judge, compare and publish."""
-    with display() as progress:
+    with display(RECORDS_KEPT) as progress:
         summary = api.run(experiment, out=out, address=address, gate=gate, progress=progress)
     print_summary(summary, json)
     conclude(summary, gate, f"use --out {out or summary.folder}")
@@ -88,9 +88,13 @@ def submit(
     if detach:
         print(json_line({"job": job.id, "job_link": job.link, "mlflow": job.mlflow}) if json else links)
         return
-    with display(f"no longer following; the job runs on. Later: abtest report {job.mlflow.run_id}") as progress:
+    with display(
+        f"no longer following, which does not stop the job. Later: abtest report {job.mlflow.run_id}"
+    ) as progress:
         progress.say(links)
         status = job.wait(progress)
     if summary := job.summary():
         print_summary(summary, json)
+        if not json:
+            print(f"To fetch the records and the report: abtest report {job.mlflow.run_id}")
     raise typer.Exit(status)

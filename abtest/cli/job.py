@@ -5,7 +5,7 @@ from pathlib import Path
 
 from abtest import api
 from abtest.cli import handling_errors
-from abtest.cli.display import display
+from abtest.cli.display import RECORDS_KEPT, display
 from abtest.cli.outcome import conclude
 from abtest.environments.cache import cache_folder
 
@@ -20,7 +20,7 @@ def main() -> None:
     os.environ.update(shipment.environment)
     # Ray removes a job's own folder. From here, a later job on this node resumes with every trial.
     os.chdir(cache_folder("jobs"))
-    with display() as progress:
+    with display(RECORDS_KEPT) as progress:
         summary = api.run(
             file,
             out=shipment.run,

@@ -123,14 +123,18 @@ def _ending_the_agents() -> Iterator[None]:
         yield
 
 
+def check_address(address: str | None) -> None:
+    if "://" in (address or ""):
+        raise InputError(
+            "--address takes HOST:PORT or auto, on a node of the cluster\n"
+            "  From any other machine, use `abtest submit --address http://HOST:8265`."
+        )
+
+
 def _join(address: str) -> None:
     import ray
 
-    if "://" in address:
-        raise InputError(
-            "run --address takes HOST:PORT or auto, on a node of the cluster\n"
-            "  From any other machine, use `abtest submit --address http://HOST:8265`."
-        )
+    check_address(address)
     in_a_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ  # which has shipped abtest already
     try:
         ray.init(

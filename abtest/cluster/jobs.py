@@ -60,19 +60,22 @@ class Job:
 
     def wait(self, progress: Progress = SILENT) -> int:
         """Pass on the job's output until it ends, and return its exit status. The job runs on if this does not."""
-        shown, reached = 0, time.monotonic()
+        shown, reached, is_reachable = 0, time.monotonic(), True
         while True:
             try:
                 with _explained(self.address):
                     info = self._client.get_job_info(self.id)
                     *lines, _ = self._client.get_job_logs(self.id).split("\n")
-            except AbtestError:
+            except AbtestError as error:
                 if time.monotonic() - reached > _UNREACHABLE_SECONDS:
                     raise
+                if is_reachable:
+                    progress.say(f"{error}\n  Trying again for {_UNREACHABLE_SECONDS} s.")
+                is_reachable = False
             else:
                 for line in lines[shown:]:
                     progress.say(line)
-                shown, reached = max(shown, len(lines)), time.monotonic()
+                shown, reached, is_reachable = max(shown, len(lines)), time.monotonic(), True
                 if info.status.is_terminal():
                     return _exit_status(info, progress)
             time.sleep(_POLL_SECONDS)
@@ -95,7 +98,8 @@ class JobsApi:
             raise InputError("submit --address takes the Ray dashboard's URL, such as http://127.0.0.1:8265")
         from ray.job_submission import JobSubmissionClient
 
-        logging.getLogger("ray").setLevel(logging.ERROR)
+        for logger in ("ray", "ray.dashboard.modules.dashboard_sdk"):
+            logging.getLogger(logger).setLevel(logging.ERROR)
         self._address = address.rstrip("/")
         # Ray would let either variable override the address that the user gave.
         with _explained(self._address), environment({"RAY_ADDRESS": "", "RAY_API_SERVER_ADDRESS": ""}):

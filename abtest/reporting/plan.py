@@ -19,7 +19,8 @@ def render_plan(plan: Plan) -> str:
     ]
     return paragraphs(
         [
-            f"{plan.name}: {len(plan.arms)} arms, {plan.cases} cases of up to {plan.longest_prompt:,} tokens, "
+            f"{plan.name}: {len(plan.arms)} arm{'s' * (len(plan.arms) > 1)}, "
+            f"{plan.cases} cases of up to {plan.longest_prompt:,} tokens, "
             f"about {plan.gpu_hours:g} GPU-hours",
             *(_arm(name, arm) for name, arm in plan.arms.items()),
             table(rows + [_load(load) for load in plan.loads]),

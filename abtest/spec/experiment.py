@@ -36,7 +36,8 @@ def _variable(path: str) -> str:
     if lower.startswith(OPEN_VARIABLES):
         return path
     if lower not in VARIABLES:
-        raise ValueError(f'"{path}" is nothing that arms can differ in\n  {suggestion(path, VARIABLES)}')
+        guess = "artifact" if lower.startswith(("quant", "checkpoint", "weights")) else path
+        raise ValueError(f'"{path}" is nothing that arms can differ in\n  {suggestion(guess, VARIABLES)}')
     return lower
 
 

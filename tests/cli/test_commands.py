@@ -45,6 +45,11 @@ def test_init_writes_a_valid_experiment_and_overwrites_nothing(cli):
 
 
 @pytest.mark.slow
+def test_run_refuses_a_dashboards_address_before_it_makes_a_run(cli, experiment):
+    result = cli("run", experiment(), "--address", "http://127.0.0.1:9")
+    assert (result.returncode, "abtest submit" in result.stderr, Path("runs").exists()) == (2, True, False)
+
+
 def test_the_gate_fails_an_arm_that_drops_most_requests(cli, serve, endpoints):
     drops = serve(lambda body: web.Response(status=500) if body["seed"] % 5 else GOOD)
     result = cli("run", endpoints(serve(), serve(), drops, trials=300, margin=0.1), "--gate", "--json", "--out", "run")

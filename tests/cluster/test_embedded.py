@@ -92,6 +92,8 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(cli, experiment, endin
                 process.terminate()
         assert driver.communicate(timeout=45)[1].endswith("error: interrupted. Whatever was collected is kept.\n")
         assert Path("run/report.html").exists()
+        arms = json.loads(Path("run/summary.json").read_text())["arms"].values()
+        assert any(arm["held"]["generate"] for arm in arms if arm["held"])
     wait_for(lambda: not any(map(is_running, processes)) and not marked("MARK", mark), seconds=20)
     if ending == signal.SIGINT:  # it leaves what SIGTERM leaves
         return

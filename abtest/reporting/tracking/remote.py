@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from abtest.analysis.summary import Tracking
 from abtest.errors import AbtestError, InputError
-from abtest.reporting.tracking.store import TrackingError, has_server, mlflow_client, public_uri
+from abtest.reporting.tracking.store import TrackingError, has_server, local_store, mlflow_client, public_uri
 from abtest.reporting.tracking.view import save_view
 
 if TYPE_CHECKING:
@@ -34,15 +34,16 @@ class RemoteRun:
         """An arm's id stands for its parent's."""
         from mlflow.exceptions import MlflowException
 
+        unknown = InputError(f"MLflow at {public_uri()} has no run {run_id}\n  Check MLFLOW_TRACKING_URI.")
+        if (store := local_store()) and not store.exists():  # a client would create it
+            raise unknown
         with mlflow_client() as client:
             try:
                 run = client.get_run(run_id)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                     raise
-                raise InputError(
-                    f"MLflow at {public_uri()} has no run {run_id}\n  Check MLFLOW_TRACKING_URI."
-                ) from None
+                raise unknown from None
         if RUN_TAG not in run.data.tags:
             raise InputError(f"MLflow run {run_id} is not one of abtest's")
         parent = run.data.tags.get("mlflow.parentRunId", run_id)
