@@ -65,11 +65,11 @@ class RaySite:
                     posting.pin.capture,
                     served_name,
                     0 if prepared[rank].on_cpu else need.gpus_per_node * need.nodes,
-                    need.nodes,
-                    rank,
-                    node.address if leader else "127.0.0.1",
-                    leader,
-                    dialect_of(posting.pin.encoding.name),
+                    nodes=need.nodes,
+                    rank=rank,
+                    address=node.address if leader else "127.0.0.1",
+                    leader=leader,
+                    dialect=dialect_of(posting.pin.encoding.name),
                 )
                 for rank, node in enumerate(nodes)
             ]

@@ -3,14 +3,13 @@
 import os
 import socket
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from abtest.collect.node import Prepared
-from abtest.dsml.scan import Dialect
 from abtest.environments.process import GuardedProcess
 from abtest.runtimes.command import inherited, server_command
-from abtest.runtimes.engine import Engine, Seat, Settings
+from abtest.runtimes.engine import Engine, Role, Seat, Settings
 from abtest.runtimes.logs import cause_in
 from abtest.secrets import scrub, secret_values
 
@@ -18,18 +17,13 @@ _RECENT_CHARACTERS = 200_000
 
 
 @dataclass(frozen=True)
-class Launch:
+class Launch(Role):
     prepared: Prepared
     settings: Settings
     """With their secrets, so never to be stored."""
     capture: str
     served_name: str
     gpus: int
-    nodes: int = 1
-    rank: int = 0
-    address: str = "127.0.0.1"
-    leader: tuple[str, int] | None = None
-    dialect: Dialect = "v4"
 
 
 def free_port() -> int:
@@ -46,18 +40,8 @@ class EngineProcess:
         self._engine, self._recent, self._unread = engine, "", ""
         scratch = Path(tempfile.mkdtemp(prefix="abtest-"))
         python = launch.prepared.python
-        seat = Seat(
-            launch.prepared.model_folder,
-            launch.served_name,
-            self.port,
-            scratch,
-            launch.gpus,
-            launch.nodes,
-            launch.rank,
-            launch.address,
-            launch.leader,
-            launch.dialect,
-        )
+        role = {field.name: getattr(launch, field.name) for field in fields(Role)}
+        seat = Seat(launch.prepared.model_folder, launch.served_name, self.port, scratch, launch.gpus, **role)
         arguments, env = server_command(engine, seat, launch.capture, launch.settings)
         # Engines call tools, such as ninja, that were installed beside them.
         path = {"PATH": os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)])}

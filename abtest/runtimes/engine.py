@@ -14,17 +14,10 @@ from abtest.environments.install import Requirements
 from abtest.errors import InputError
 
 
-@dataclass(frozen=True)
-class Seat:
-    """Where one process of a server runs."""
+@dataclass(frozen=True, kw_only=True)
+class Role:
+    """What one process is to its server."""
 
-    model_folder: Path
-    served_name: str
-    port: int
-    scratch: Path
-    """The process's working folder, which is removed after it."""
-    gpus: int
-    """Over all of the server's nodes. 0 is the CPU."""
     nodes: int = 1
     rank: int = 0
     address: str = "127.0.0.1"
@@ -33,6 +26,19 @@ class Seat:
     """Where the nodes of a multi-node server meet."""
     dialect: Dialect = "v4"
     """What its chat route has to parse."""
+
+
+@dataclass(frozen=True)
+class Seat(Role):
+    """And where it runs."""
+
+    model_folder: Path
+    served_name: str
+    port: int
+    scratch: Path
+    """The process's working folder, which is removed after it."""
+    gpus: int
+    """Over all of the server's nodes. 0 is the CPU."""
 
 
 class Parsers(NamedTuple):
