@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from abtest.analysis.stopping import soak_requests
 from abtest.analysis.summary import ArmSummary, Comparison, Estimate, LoadAnalysis, LoadEffect, Result
+from abtest.locking.confounds import within
 from abtest.locking.lock import Lock
 
 _MOST_URGENT_FIRST = ("worse", "better", "inconclusive", "equivalent")
@@ -29,7 +30,7 @@ def answer(
     lock: Lock, arms: Mapping[str, ArmSummary], results: Sequence[Result], comparisons: Sequence[Comparison]
 ) -> list[str]:
     sentences = [
-        f"{_verdict(lock, found)}{_broken(found, results)}{_after_repair(found)} "
+        f"{_verdict(lock, found)}{_broken(found, arms[found.arm], results)}{_after_repair(found)} "
         f"{_attribution(arms[found.arm], arms[found.baseline])}"
         for found in most_urgent_first(comparisons)
     ]
@@ -110,14 +111,15 @@ def _verdict(lock: Lock, found: Comparison) -> str:
     return f"{found.arm} against {found.baseline} is inconclusive{under}: {shown}. {_way_out(lock, found)}"
 
 
-def _broken(found: Comparison, results: Sequence[Result]) -> str:
+def _broken(found: Comparison, arm: ArmSummary, results: Sequence[Result]) -> str:
     """Two arms that never make a valid call are equivalent too. And one alone may just be misread."""
     pair = (r for r in results if r.load == found.load and r.arm in (found.arm, found.baseline))
-    (lowest, arm), (highest, _) = sorted((result.validity or 0, result.arm) for result in pair)
+    (lowest, name), (highest, _) = sorted((result.validity or 0, result.arm) for result in pair)
     if found.verdict in ("equivalent", "inconclusive") and found.difference is not None and highest < 0.5:
         return f" But neither is over {highest:.0%} valid."
-    if found.verdict in ("worse", "better") and lowest < 0.01:
-        return f" {arm} is almost never valid, as when an engine misreads a checkpoint: read its output."
+    is_served_otherwise = any(within(path, ("artifact", "runtime", "endpoint")) for path in arm.differs_in)
+    if found.verdict in ("worse", "better") and lowest < 0.01 and is_served_otherwise:
+        return f" {name} is almost never valid, as when an engine misreads a checkpoint: read its output."
     return ""
 
 

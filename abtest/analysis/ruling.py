@@ -73,7 +73,7 @@ class Court:
             ruling.boundary = "render"
         if case.turns == 1 and not repairs:
             return ruling
-        episode = referee.follow(case, tools, defences, trial.completions)
+        episode = referee.follow(case, tools, defences, trial)
         # What had already gone wrong stands. What had not yet is unknown.
         ruling.first, ruling.repaired = (
             outcome_of(found) if found or episode.has_ended else ERROR for found in (episode.raw, episode.repaired)
@@ -86,7 +86,7 @@ class Court:
         """As it stood when one of the trial's requests was sent."""
         number, (referee, defences, _) = self.case_numbers[trial.case], self._arms[trial.arm]
         case = self.cases[number].for_trial(trial.seed, trial.load, trial.index)
-        return referee.follow(case, self._toolbox(number), defences, trial.completions[:position]).case
+        return referee.follow(case, self._toolbox(number), defences, trial, position).case
 
 
 def _spoilt(completion: Completion, judged: Judgment, delivered: Judgment) -> bool:

@@ -89,5 +89,5 @@ class Bench:
         lock = self.resolved.lock
         case = self.resolved.cases[number].for_trial(trial.seed, trial.load, trial.index)
         referee, tools = Referee(lock.arms[self.arm]), toolbox(case.tools)
-        episode = referee.follow(case, tools, lock.arms[self.arm].defences, [trial.completion, *trial.later])
+        episode = referee.follow(case, tools, lock.arms[self.arm].defences, trial)
         return Shot(trial, (trial.index, number), case, referee.judge(case, tools, trial.completion), bool(episode.raw))

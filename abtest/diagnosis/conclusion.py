@@ -178,7 +178,7 @@ def _notes(cells: Sequence[Cell], turns: Sequence[Turn]) -> list[str]:
         for error, count in Counter(e for cell in cells for e in cell.errors).most_common(3)
     ]
     if turns and not any(turn.prompt for turn in turns):
-        notes.append("the server's prompt could not be seen, so render was not checked")
+        notes.append("the server's prompt could not be seen: render was not checked, and the dialect was assumed")
     elif turns and turns[0].boundary != "render" and (diff := _diff(turns[0])):
         notes.append(f"the server's prompt differs from the reference, harmlessly:\n{diff}")
     if turns and all(turn.completion.text is None for turn in turns):
@@ -218,7 +218,7 @@ def _assumptions(turn: Turn) -> list[str]:
 def _diff(turn: Turn) -> str:
     prompt, case = turn.prompt or "", turn.case
     spelling = "chatml" if prompt.startswith("<|im_start|>") else "deepseek"
-    thinking, encoding = thinks(prompt, turn.completion), f"deepseek-{dialect_in(prompt, turn.completion)}"
+    thinking, encoding = thinks(prompt, turn.completion), f"deepseek-{dialect_in(case, prompt, turn.completion)}"
     reference = render(
         case.messages, case.tools, encoding=encoding, special_tokens=spelling, thinking=thinking, effort="low"
     )

@@ -15,7 +15,7 @@ from abtest.diagnosis.conclusion import Diagnosis, conclude, rows
 from abtest.diagnosis.history import Histories
 from abtest.diagnosis.link import Link
 from abtest.diagnosis.matrix import Cell, run_matrix
-from abtest.diagnosis.recorder import Recorded, storable
+from abtest.diagnosis.recorder import HUNG_UP, Recorded, storable
 from abtest.errors import InputError
 from abtest.locking.lock import LoadPin
 from abtest.locking.resolve import Resolved
@@ -52,7 +52,7 @@ def read_subject(path: Path, case_id: str | None) -> Subject:
         resumed = "resumed" if turn and not turn.boundary else "did not resume properly"
         faults += [f"{request.case.id}: {fault}; the model then {resumed}" for fault in found]
         cells[streamed].turns += [turn] if turn else []
-        cells[streamed].errors += [recorded.error] if recorded.error else []
+        cells[streamed].errors += [recorded.error] if recorded.error and recorded.error != HUNG_UP else []
         wrong += [request] if turn and turn.boundary and request in named else []
     chosen = [*wrong, named[-1]][0]
     recorded_cells = [replace(cell, is_recorded=True) for cell in cells.values() if cell.turns or cell.errors]

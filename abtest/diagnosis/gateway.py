@@ -1,5 +1,6 @@
 """The mitigations, applied to an agent's live request. They are the functions that experiments use."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -29,12 +30,17 @@ def defended(body: dict[str, Any], case: Case, mitigations: Mitigations) -> dict
 
 def _as_written(messages: list[Message], read: list[tuple[Message, dict[str, Any]]]) -> list[dict[str, Any]]:
     """In the client's own objects, which may hold images, names and tools."""
-    replies, others = dict(read), [pair for pair in read if pair[0].role not in ("assistant", "tool")]
-    # From the end, as a system message may have been put first. Only calls and their results are ever dropped.
+
+    def kind(message: Message) -> object:
+        """Calls and results may be dropped, so they are known by what they say. The others may gain some text."""
+        return message if message.role in ("assistant", "tool") else message.role
+
+    originals = defaultdict(list)
+    for message, written in read:
+        originals[kind(message)].append((message, written))
+    # From the end, as a system message may have been put first.
     return [
-        replies.get(message) or message.as_openai()
-        if message.role in ("assistant", "tool") or not others
-        else _with_text(*others.pop(), message.content)
+        _with_text(*alike.pop(), message.content) if (alike := originals[kind(message)]) else message.as_openai()
         for message in reversed(messages)
     ][::-1]
 

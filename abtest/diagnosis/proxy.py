@@ -15,7 +15,7 @@ from aiohttp import web
 
 from abtest.collect.client import FAILURES, MAX_REPLY_BYTES, describe
 from abtest.diagnosis import gateway
-from abtest.diagnosis.recorder import Recorded, Recorder, open_recording
+from abtest.diagnosis.recorder import HUNG_UP, Recorded, Recorder, open_recording
 from abtest.diagnosis.upstream import RefusalError, Upstream
 from abtest.errors import InputError
 from abtest.progress import Progress
@@ -64,7 +64,7 @@ class Proxy:
             return response
         except asyncio.CancelledError:
             if is_a_turn:
-                self._recorder.add(upstream, body, b"".join(kept), Recorded(error="the client hung up"))
+                self._recorder.add(upstream, body, b"".join(kept), Recorded(error=HUNG_UP))
             raise
         except FAILURES as failure:
             if request.writer.output_size and request.transport:  # a clean end would pass for a whole reply

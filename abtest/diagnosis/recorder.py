@@ -27,6 +27,8 @@ from abtest.workloads.case import Case
 from abtest.workloads.har import reply_called
 from abtest.workloads.requests import read_request, without_labels
 
+HUNG_UP = "the client hung up"
+
 _CONVERSATION = ("messages", "input", "instructions", "tools", "functions")
 _LINE_START = b'{"custom_id":"turn-'
 

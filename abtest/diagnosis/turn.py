@@ -10,7 +10,7 @@ from abtest.dsml.findings import Judgment
 from abtest.dsml.judge import judge
 from abtest.dsml.markup import END_OF_REASONING
 from abtest.dsml.parsing import handling
-from abtest.dsml.rendering import render_faults
+from abtest.dsml.rendering import render_faults, without_quotes_of
 from abtest.dsml.scan import MARKER, MARKER_TOKEN, Dialect
 from abtest.dsml.tools import toolbox
 from abtest.runtimes.wire import Completion
@@ -39,9 +39,10 @@ def thinks(prompt: str | None, completion: Completion) -> bool:
     return END_OF_REASONING in (completion.text or "") or bool(completion.message and completion.message.reasoning)
 
 
-def dialect_in(prompt: str | None, completion: Completion) -> Dialect:
+def dialect_in(case: Case, prompt: str | None, completion: Completion) -> Dialect:
     """The one that the prompt teaches, or else that of output which the server could parse."""
-    shown = prompt or (completion.text if completion.message and completion.message.calls else None)
+    parsed = completion.text if completion.message and completion.message.calls else None
+    shown = without_quotes_of(MARKER_TOKEN, prompt, case.messages) if prompt else parsed
     return "v4.1" if (shown or "").partition(f"<{MARKER_TOKEN}")[2].startswith(" ") else "v4"
 
 
@@ -53,7 +54,7 @@ def checked(case: Case, completion: Completion, prompt: str | None, body: Mappin
     tools, truncated = toolbox(case.tools), completion.finish_reason == "length"
     message = completion.message or Message("assistant")
     judged = delivered = judge_message(message, tools, case.expect, truncated=truncated)
-    raw, dialect = completion.text, dialect_in(prompt, completion)
+    raw, dialect = completion.text, dialect_in(case, prompt, completion)
     if raw is not None and forces_a_call(body):
         # To force a call, a server may begin it in the prompt, or have the model write plain JSON.
         raw = (prompt or "").rpartition("think>")[2] + raw

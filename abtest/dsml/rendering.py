@@ -24,10 +24,15 @@ def render_faults(
     return faults
 
 
+def without_quotes_of(text: str, prompt: str, messages: Sequence[Message]) -> str:
+    """With blanks for the messages' own paragraphs that hold `text`, so that what is left of it is the server's."""
+    for quoting in (part for message in messages for part in _paragraphs(message) if text in part):
+        prompt = prompt.replace(quoting, " " * len(quoting), 1)
+    return prompt
+
+
 def _tool_faults(prompt: str, messages: Sequence[Message], tools: Sequence[Tool]) -> Iterator[str]:
-    places, described = {}, prompt
-    for quoting in (part for message in messages for part in _paragraphs(message) if '"name":' in part):
-        described = described.replace(quoting, " " * len(quoting), 1)
+    places, described = {}, without_quotes_of('"name":', prompt, messages)
     for name, schema in toolbox(tools).schemas.items():
         found = re.search(rf'"name":\s*"{re.escape(name)}"', described)
         if found is None:

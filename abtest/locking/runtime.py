@@ -36,6 +36,11 @@ def pin_runtime(file: ExperimentFile, name: str, source: Source, artifact: Artif
     with file.blame("arms", name, "runtime", "version"):
         version = version and _checked_version(version, engine.name)
     needs = engine.needs(source.layout(artifact), runtime.gpu_type)
+    for flag, value in runtime.flags.items():
+        option, dot, _ = flag.partition(".")
+        if isinstance(needs.flags.get(option), dict) and (dot or not isinstance(value, dict)):
+            place = file.at("arms", name, "runtime", "flags", flag)
+            raise InputError(f"{place}: write {option} as a mapping, so that abtest can add what the checkpoint needs")
     runtimes = [other.runtime for other in file.experiment.arms.values()]
     return RuntimePin(
         engine=engine.name,

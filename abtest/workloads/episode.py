@@ -49,8 +49,11 @@ class Episode:
     def raw(self) -> Finding | None:
         return self.first_fault[1].finding if self.first_fault else None
 
-    def advance(self, judgment: Judgment, said: Message) -> bool:
-        """Take in a reply, whose text outside any calls is `said`. Returns whether another request follows."""
+    def advance(self, judgment: Judgment, said: Message, was_followed: bool = False) -> bool:
+        """Take in a reply, whose text outside any calls is `said`. Returns whether another request follows.
+
+        `was_followed` is for a record: release 0.1.0 also retried a call that was written as text.
+        """
         if not self._retries:
             if judgment.finding and not self.first_fault:
                 self.first_fault = (self._replies, judgment)
@@ -60,7 +63,8 @@ class Episode:
         judgment = self._aliased(judgment)
         self.calls = judgment.calls
         # Only what a gateway could see for itself. Whether a shell fence should have been a call, it cannot.
-        seen = [f for f in judgment.faults if not is_grounded(f.finding) and f.finding != Finding.CALL_AS_TEXT]
+        unseen = () if was_followed else (Finding.CALL_AS_TEXT,)
+        seen = [f for f in judgment.faults if not is_grounded(f.finding) and f.finding not in unseen]
         unusable = bool(seen)
         self._has_erred |= unusable and not self._mitigations.strip_history
         if unusable and self._retries < self._mitigations.retry:

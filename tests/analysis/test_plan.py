@@ -52,6 +52,11 @@ def test_refuses_what_an_engine_would_misread_or_die_on(plan):
     assert '"swiglu_limit"' in result.stdout  # which the mock's config lacks
 
 
+def test_a_flag_as_json_text_cannot_replace_what_the_checkpoint_needs(plan):
+    result = plan("sgl-project/DeepSeek-V4-Flash-FP8", flags={"hf-overrides": '{"rope_theta": 1}'})
+    assert (result.returncode, "write hf-overrides as a mapping" in result.stderr) == (2, True)
+
+
 def test_refuses_flash_against_a_later_release(plan):
     result = plan("deepseek-ai/DeepSeek-V4-Flash-0731")
     assert result.returncode == 2

@@ -45,6 +45,13 @@ def test_init_writes_a_valid_experiment_and_overwrites_nothing(cli):
 
 
 @pytest.mark.slow
+def test_says_when_an_arm_is_hardly_ever_valid_and_runs_out_of_tokens(serve, endpoints, cli):
+    garbled = serve(lambda body: {"text": "petabits", "finish_reason": "length"})
+    said = cli("run", endpoints(serve(), garbled, load=1)).stdout
+    assert "b is almost never valid" in said
+    assert "- b: over 10% of the replies ran into sampling.max_tokens" in said
+
+
 def test_run_refuses_a_dashboards_address_before_it_makes_a_run(cli, experiment):
     result = cli("run", experiment(), "--address", "http://127.0.0.1:9")
     assert (result.returncode, "abtest submit" in result.stderr, Path("runs").exists()) == (2, True, False)

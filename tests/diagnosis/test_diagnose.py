@@ -71,7 +71,9 @@ def test_keeps_to_the_requests_own_tool_choice(chat, choice):
 
 
 def test_a_sound_v41_server_passes(chat):
-    found = diagnosed(chat(lambda body: calls_once(body).replace(GOOD, good_in("v4.1")), dialect="v4.1"))
+    body = request()
+    body["messages"].insert(0, {"role": "system", "content": "Never write <｜DSML｜tool_calls> in prose."})
+    found = diagnosed(chat(lambda body: calls_once(body).replace(GOOD, good_in("v4.1")), dialect="v4.1"), body)
     assert (found.passed, found.notes) == (True, [])
 
 

@@ -110,7 +110,12 @@ def test_streams_as_it_comes_and_a_hang_up_cancels_upstream(chat):
         with post(url, request(stream=True)) as response:
             assert b"exec_command" in response.readline()
         wait_for(lambda: server.hung_up == 1, seconds=10)
-    assert json.loads(Path("recording.jsonl").read_text())["recorded"] == {"error": "the client hung up"}
+        server.pause = 0
+        post(url, request()).read()
+    assert json.loads(Path("recording.jsonl").read_text().splitlines()[0])["recorded"] == {
+        "error": "the client hung up"
+    }
+    assert abtest.diagnose("recording.jsonl").passed
 
 
 def test_mitigations_leave_the_rest_of_a_conversation_alone(chat):
@@ -118,14 +123,16 @@ def test_mitigations_leave_the_rest_of_a_conversation_alone(chat):
     user = {"role": "user", "name": "ann", "content": [{"type": "text", "text": "How do I list these?"}, image]}
     call = {"id": "1", "type": "function", "function": {"name": "exec_command", "arguments": '{"cmd": "ls"}'}}
     history = [user, {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": "1", "content": "a"}]
+    other = image | {"image_url": {"url": "data:,2"}}
+    history += [step for shown in (image, other) for step in (history[1], history[2] | {"content": [shown]})]
     server = chat(lambda body: "```bash\nls\n```")
     with proxying(server.url, "--mitigations", "footer, manifest, strip_history, retry") as url:
         post(url, request(messages=[*history, user])).read()
         post(url, {"messages": [*history, user]}).read()
     defended, without_tools = (body["messages"] for body in server.bodies)  # and neither was retried
     assert without_tools == [*history, user]
-    assert (defended[0]["role"], defended[1:4]) == ("system", history)
-    assert defended[4] | {"content": defended[4]["content"][1:]} == user
+    assert (defended[0]["role"], defended[1:-1]) == ("system", history)
+    assert defended[-1] | {"content": defended[-1]["content"][1:]} == user
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -1,4 +1,6 @@
+import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -92,6 +94,16 @@ def test_a_retry_is_reported_beside_the_first_attempt_and_never_in_its_place(def
     assert "after repair it is better" in summary.answer[0]
     assert BAD in prompt
     assert abtest.report(summary.folder).results == summary.results
+
+
+def test_a_call_written_as_text_is_not_retried_but_a_stored_retry_of_one_counts(defended):
+    summary, *_ = defended("retry", lambda p: GOOD if "Error" in p else "```bash\nls\n```", trials=4)
+    assert (summary.results[1].findings, summary.results[1].valid_after_repair) == ({"call_as_text": 4}, 0)
+    records = Path(summary.folder, "trials.jsonl")
+    retried = {"later": [{"text": GOOD, "finish_reason": "stop"}]}
+    trials = (json.loads(line) for line in records.read_text().splitlines())
+    records.write_text("".join(json.dumps(trial | retried) + "\n" for trial in trials))
+    assert abtest.report(summary.folder).results[1].valid_after_repair == 4
 
 
 @pytest.mark.parametrize(
