@@ -35,7 +35,11 @@ def onset(in_order: Outcomes, span: int, alpha: float) -> int | None:
     inner = slice(_FEWEST_BLOCKS_A_SIDE - 1, count - _FEWEST_BLOCKS_A_SIDE)
     shuffled = np.random.default_rng(0).permuted(np.tile(blocks, (_PERMUTATIONS, 1)), axis=1)
     as_extreme = np.sum(_rise(shuffled)[:, inner].max(axis=1) >= _rise(blocks)[inner].max() - 1e-12)
-    return int(_rise(failed).argmax()) + 1 if (as_extreme + 1) / (_PERMUTATIONS + 1) <= alpha else None
+    if (as_extreme + 1) / (_PERMUTATIONS + 1) > alpha:
+        return None
+    # Within a block of where the test looked. At the very edge, one odd trial would outweigh the real change.
+    edge = (_FEWEST_BLOCKS_A_SIDE - 1) * size
+    return edge + int(_rise(failed)[edge - 1 : len(failed) - edge].argmax())
 
 
 def _rise(values: NDArray[Any]) -> NDArray[Any]:

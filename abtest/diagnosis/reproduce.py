@@ -62,13 +62,16 @@ def _bundle(search: Search, bench: Bench) -> Bundle:
     observed = search.server.observed
     lead_in = search.requests_to_fail if found.lasting or found.after_requests else 0
     seen = [shot.request for shot in search.failing]
-    more = max(control_size(max(found.under_load.rate, 0.01)), 4 * search.least.load.concurrency) - len(seen)
+    # At its very threshold a fault is at its rarest, and another client may not quite reach it.
+    least = search.least.load.concurrency
+    load = search.least.but(concurrency=min(least + least // 4, lock.loads[found.load].concurrency)).load
+    more = max(2 * control_size(max(found.under_load.rate, 0.01)), 4 * load.concurrency) - len(seen)
     requests = [*search.new_requests(search.least, lead_in), *seen, *search.new_requests(search.least, max(more, 0))]
     return Bundle(
         answer=found.answer,
         evidence=[("Traffic", "Failed"), *((attempt.traffic, str(attempt.counts)) for attempt in found.attempts)],
         set_up=SetUp.of(lock, search.server, "".join(bench.log)),
-        load=search.least.load,
+        load=load,
         exchanges=[_exchange(bench, request, bool(observed and observed.sends_seeds)) for request in requests],
         lead_in=lead_in,
         fails_alone=found.fails_alone,

@@ -70,7 +70,7 @@ class Search:
         self._control: list[Shot] = []
         self._full_rate = target.recorded.rate
         self._alone: list[Shot] = []
-        self._is_damaged = self._is_shrunk = False
+        self._is_damaged = self._is_shrunk = self._is_sound_alone = False
 
     async def run(self, flag_changes: Sequence[tuple[str, object]] | None) -> Reproduction:
         found = self.found
@@ -132,7 +132,9 @@ class Search:
             )
             if await self._fails(self.least, replayed):
                 self._full_rate, self.requests_to_fail = _counts(self.failing).rate, self.failing[-1].trial.order
-                found.after_requests = target.onset or (len(target.before) if lead_in else None)
+                # A failure that only grew with the server's age does not need it.
+                onset_at = None if decisions.fails_more(target.before_onset, found.control) else target.onset
+                found.after_requests = onset_at or (len(target.before) if lead_in else None)
                 return True
         found.under_load = _counts(replayed)
         as_often_alone = found.control.failed > 0 and not decisions.fails_more(found.recorded, found.control)
@@ -144,6 +146,7 @@ class Search:
     async def _shrink(self) -> None:
         found, serial = self.found, Traffic(SERIAL, self.least.cases)
         found.lasting = self._is_damaged = await self._fails(serial, adopt=False)
+        self._is_sound_alone = not found.lasting
         test: Test = self._fails
         if found.lasting:
             test, found.after_requests = self._damages, None
@@ -225,6 +228,7 @@ class Search:
         control: Counts | None = None,
     ) -> bool:
         """Sends rounds until it can tell."""
+        may_add_controls = self._is_sound_alone and control is None
         control = control or await self._control_for(traffic.cases)
         shots: list[Shot] = []
         size, most = max(12, 3 * traffic.load.concurrency), decisions.enough_to_give_up(control, self._full_rate)
@@ -239,6 +243,10 @@ class Search:
             ):
                 break
             size = max(size, counts.of // 2)
+            # Against a small control, a rare failure would never count, however often it came.
+            if may_add_controls and counts.rate > control.rate and counts.of > control.of:
+                self._control += await self._send(Traffic(SERIAL, traffic.cases), counts.of - control.of)
+                control, self.found.control = await self._control_for(traffic.cases), _counts(self._control)
         self._note(f"{label}{traffic}", counts, fails)
         if keep is not None:
             keep += shots

@@ -32,6 +32,7 @@ class Target:
     recorded: Counts
     most_in_flight: int
     onset: int | None
+    before_onset: Counts
 
 
 def choose(tally: Tally, trial: str | None) -> Target:
@@ -64,6 +65,7 @@ def choose(tally: Tally, trial: str | None) -> Target:
         Counts(len(failures), size),
         int(np.ceil(table["in_flight"][sent].max())),
         onsets[0] if onsets else None,
+        Counts.over(failed[table["order"][sent] < onsets[0]].tolist() if onsets else ()),
     )
 
 

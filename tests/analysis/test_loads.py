@@ -9,6 +9,7 @@ from aiohttp import web
 import abtest
 from abtest import InputError
 from abtest.analysis.rates import onset, validity_interval
+from abtest.analysis.verdict import INVALID, VALID
 from abtest.records.folder import RunFolder
 from benchmarks.error_rates import outcomes
 from tests.support.completions import GOOD
@@ -129,3 +130,8 @@ def test_says_when_the_servers_cap_or_the_drain_kept_the_load_down(endpoints):
 def test_two_loads_need_two_names(experiment):
     with pytest.raises(InputError, match='two loads are called "4"'):
         abtest.plan(experiment(load=[4, {"sweep": [2, 4]}]))
+
+
+def test_an_onset_is_placed_at_the_change_and_not_at_an_odd_first_trial():
+    outcomes = np.array([VALID if n % 8 == 0 and n <= 40 else INVALID for n in range(96)], np.int8)
+    assert onset(outcomes, 8, 0.01) == 41

@@ -65,6 +65,15 @@ def test_names_the_trigger(reproduced, load, when, trigger):
     assert script_fails(found, server)
 
 
+def test_a_failure_that_is_there_from_the_start_needs_no_request_count_though_it_grows(reproduced):
+    def when(state, body):
+        return len(state.running) > 1 and (state.served > 100 or body["seed"] % 2)
+
+    found, _ = reproduced(4, trials=200, when=when, delay=0.01)
+    assert abtest.report("run").loads.onsets
+    assert (found.triggers, found.after_requests) == (["concurrency"], None)
+
+
 def test_names_values_swapped_between_requests(reproduced):
     found, _ = reproduced(8, swaps=True, delay=0.01)
     assert (found.triggers, found.least_concurrency) == (["concurrency", "cross_talk"], 2)
