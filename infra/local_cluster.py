@@ -17,6 +17,8 @@ import time
 import urllib.request
 from pathlib import Path
 
+import psutil
+
 from abtest.cluster.connect import environment, silent_environment
 from abtest.collect.launch import free_port
 from abtest.environments.cache import cache_folder
@@ -110,17 +112,6 @@ class Nodes:
             self.cluster = Cluster(initialize_head=True, head_node_args=head)
         self.address = self.cluster.address
 
-    def stop_jobs(self):
-        """So that they publish what they have, while MLflow is still there."""
-        from ray.job_submission import JobSubmissionClient
-
-        with environment(self._variables | {"RAY_ADDRESS": self.dashboard}):
-            client = JobSubmissionClient(self.dashboard)
-            while running := [job for job in client.list_jobs() if job.submission_id and not job.status.is_terminal()]:
-                for job in running:
-                    client.stop_job(job.submission_id)
-                time.sleep(1)
-
     def add(self, gpus, gpu_type="H100"):
         with environment(self._variables):
             return self.cluster.add_node(
@@ -173,6 +164,17 @@ def local_cluster(folder, gpus_per_worker, on_postgres):
         yield nodes, mlflow
 
 
+def stop_jobs():
+    """So that they publish what they have while MLflow is there. Not through Ray's API, which Ctrl-C has ended."""
+    drivers = []
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if process.cmdline()[1:] == ["-m", "abtest.cli.job"]:
+                process.terminate()
+                drivers.append(process)
+    psutil.wait_procs(drivers, timeout=60)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpus", type=int, nargs="+", default=[2, 2], help="declared GPUs, for each worker node")
@@ -193,7 +195,7 @@ def main():
             while True:
                 signal.pause()
         finally:
-            nodes.stop_jobs()
+            stop_jobs()
 
 
 if __name__ == "__main__":

@@ -38,7 +38,9 @@ def test_a_detached_job_is_reported_from_its_mlflow_id_and_leaks_no_secret(
 ):
     monkeypatch.setenv("HF_TOKEN", "hf_planted1")
     arms = {"a": {"replicas": 2}, "b": {"runtime": {"env": {"FAILURE_RATE": "0.9"}}}}
-    runtime = {"gpus": 2, "gpu_type": "H100", "env": {"MY_KEY": "planted2"}}
+    (started := tmp_path / "started").mkdir()
+    env = {"MY_KEY": "planted2", "AWAIT_A_SECOND_SERVER_IN": str(started)}  # or the first may end before it starts
+    runtime = {"gpus": 2, "gpu_type": "H100", "env": env}
     path = experiment(arms, vary="runtime.env", runtime=runtime, trials=160)
     submitted = json.loads(cli("submit", path, "--address", nodes.dashboard, "--detach", "--json").stdout)
     Path("requests.jsonl").unlink()

@@ -29,7 +29,8 @@ def marked(name, value):
 
 
 def listening_addresses(processes):
-    connections = (
-        connection for process in processes if is_running(process) for connection in process.net_connections()
-    )
+    connections = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            connections += process.net_connections()
     return {connection.laddr.ip.removeprefix("::ffff:") for connection in connections if connection.status == "LISTEN"}

@@ -58,6 +58,10 @@ def main():
     subprocess.Popen(["setsid", "sh", "-c", f"sleep 3600; : {MARK} {sys.prefix}"])
     if problem := setting("FAIL_TO_LOAD"):
         raise ValueError(problem)
+    if folder := setting("AWAIT_A_SECOND_SERVER_IN"):
+        Path(folder, flags.served_model_name).touch()
+        while len(list(Path(folder).iterdir())) < 2:
+            time.sleep(0.05)
     if flags.nnodes:
         meet(flags)
     if flags.headless:
