@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +15,9 @@ def proxying(upstream, *options):
         try:
             yield re.search(r"http://\S+/v1", process.stderr.readline())[0]
         finally:
-            process.send_signal(signal.SIGINT)
-            log.write(process.communicate(timeout=30)[1])
+            process.terminate()  # not SIGINT, which the children of a background job ignore
+            try:
+                log.write(process.communicate(timeout=30)[1])
+            finally:
+                process.kill()
     assert process.returncode == 0
