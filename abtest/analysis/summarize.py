@@ -58,7 +58,7 @@ def summarize(tally: Tally, servers: Sequence[Server]) -> Summary:
         comparisons=comparisons,
         loads=loads,
         margin=lock.margin,
-        notes=list(notes(tally, arms, results, servers)),
+        notes=list(notes(tally, arms, results, comparisons, servers)),
     )
 
 

@@ -71,9 +71,8 @@ class Client:
         while True:
             async with self._session.request(method, url, data=body, allow_redirects=False) as response:
                 if response.status == 200:
-                    yield _limited(
-                        response, self._most_bytes
-                    )  # a reply that is not read to its end closes its connection
+                    # A reply that is not read to its end closes its connection.
+                    yield _limited(response, self._most_bytes)
                     return
                 if response.status != 429:
                     raise HttpError(response.status, await whole(_limited(response, self._most_bytes)))

@@ -16,6 +16,7 @@ from abtest.errors import InputError
 from abtest.files import write_atomically
 from abtest.locking.lock import Lock
 from abtest.locking.resolve import Resolved
+from abtest.locking.resuming import refuse_changed_run
 from abtest.records import folder
 from abtest.records.folder import Manifest, RunFolder, StoredPrompt, holds_a_run
 from abtest.records.lines import Appender
@@ -89,7 +90,7 @@ class Contents:
 
 @contextmanager
 def writing(path: Path, contents: Contents, run_id: str | None = None) -> Iterator[RunWriter]:
-    """Start a run in `path`, or go on with the one that is there."""
+    """Start a run in `path`, or go on with the one that is there, which `contents` may give more trials."""
     with ExitStack() as stack:
         path.mkdir(parents=True, exist_ok=True)
         try:
@@ -98,6 +99,9 @@ def writing(path: Path, contents: Contents, run_id: str | None = None) -> Iterat
             raise InputError(f"another abtest is writing to {path}") from None
         if not holds_a_run(path):
             _create(path, contents, run_id or uuid4().hex)
+        elif (stored := RunFolder(path).lock).loads != contents.lock.loads:
+            refuse_changed_run(stored, contents.lock)  # another writer may have had it since it was last checked
+            _write_plan(path, contents)
         (path / folder.LOGS).mkdir(exist_ok=True)
         trials, servers = (
             stack.enter_context(closing(Appender(path / name))) for name in (folder.TRIALS, folder.SERVERS)
@@ -105,16 +109,23 @@ def writing(path: Path, contents: Contents, run_id: str | None = None) -> Iterat
         yield RunWriter(RunFolder(path), trials, servers)
 
 
-def _create(path: Path, contents: Contents, run_id: str) -> None:
-    contents.lock.write(path / folder.LOCK)
-    if file := contents.file:
-        experiment = redacted(file.experiment.model_dump(exclude_unset=True))
+def _write_plan(path: Path, contents: Contents) -> None:
+    """The lock goes last, so that after a crash both are written again."""
+    if contents.file:
+        experiment = redacted(contents.file.experiment.model_dump(exclude_unset=True))
         write_atomically(path / folder.EXPERIMENT, msgspec.json.format(msgspec.json.encode(experiment)))
+    contents.lock.write(path / folder.LOCK)
+
+
+def _create(path: Path, contents: Contents, run_id: str) -> None:
+    _write_plan(path, contents)
     prompts = {prompt.hash: prompt for prompt in contents.prompts}
     for name, records in ((folder.CASES, contents.cases), (folder.PROMPTS, _stored(prompts.values()))):
         write_atomically(path / name, (msgspec.json.encode(record) + b"\n" for record in records))
     # Last, because its presence says that the rest is there.
-    manifest = Manifest(folder.FORMAT, run_id, __version__, time.time(), str(file.folder) if file else "")
+    manifest = Manifest(
+        folder.FORMAT, run_id, __version__, time.time(), str(contents.file.folder) if contents.file else ""
+    )
     write_atomically(path / folder.MANIFEST, msgspec.json.encode(manifest))
 
 

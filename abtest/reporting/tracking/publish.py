@@ -89,16 +89,15 @@ class Publisher:
         experiment = experiment_id(client, lock.name)
         end_silent_runs(client, [experiment])
         found = client.search_runs([experiment], f"tags.`{RUN_TAG}` = '{run_id}'")
-        known = {run.data.tags.get(_ARM_TAG): run.info.run_id for run in found}
+        known = {run.data.tags.get(_ARM_TAG): run for run in found}
         source, profile = json.dumps({"uri": folder.CASES}), json.dumps({"num_rows": len(lock.cases)})
         workload = Dataset("workload", digest(lock.cases)[:32], "local", source, profile=profile)
 
         def run_for(arm: str | None, name: str, tags: dict[str, str], params: dict[str, str]) -> str:
-            id: str = (
-                known.get(arm)
-                or client.create_run(experiment, tags={RUN_TAG: run_id} | tags, run_name=name).info.run_id
-            )
-            client.log_batch(id, params=[Param(*item) for item in params.items()])
+            run = known.get(arm) or client.create_run(experiment, tags={RUN_TAG: run_id} | tags, run_name=name)
+            id: str = run.info.run_id
+            # MLflow refuses a new value for a param, and a run that has been given more trials has some.
+            client.log_batch(id, params=[Param(*item) for item in params.items() if item[0] not in run.data.params])
             client.log_inputs(id, [DatasetInput(workload, [InputTag("mlflow.data.context", "evaluation")])])
             return id
 
