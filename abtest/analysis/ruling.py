@@ -52,8 +52,13 @@ class Court:
     def __init__(self, lock: Lock, cases: Sequence[Case]) -> None:
         self.cases = cases
         self.case_numbers = {case.id: number for number, case in enumerate(cases)}
+        self._planned = {name: range(load.trials) for name, load in lock.loads.items()}
         self._toolbox = cache(lambda number: toolbox(cases[number].tools))
         self._arms = {name: (Referee(pin), pin.defences, pin.defences.repairs) for name, pin in lock.arms.items()}
+
+    def plans(self, trial: Trial) -> bool:
+        is_known = trial.arm in self._arms and trial.case in self.case_numbers
+        return is_known and trial.index in self._planned.get(trial.load, ())
 
     def rule(self, trial: Trial) -> Ruling:
         if (completion := trial.completion) is None:

@@ -1,6 +1,5 @@
 """Judge trials as they come, and keep a few numbers for each."""
 
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -8,37 +7,26 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from abtest.analysis.ruling import BOUNDARIES, Court
+from abtest.analysis.judged import COLUMNS, Batch, Remark, judged, judged_run, recorded_twice
+from abtest.analysis.ruling import Court
 from abtest.analysis.verdict import ERROR, INVALID, PENDING, VALID, Evidence
 from abtest.collect.schedule import launch_spans
-from abtest.errors import InputError
 from abtest.locking.lock import Lock
 from abtest.records.folder import RunFolder, Stops
-from abtest.records.trial import Trial
-from abtest.runtimes.wire import Completion
+from abtest.records.trial import Trial, trial_id
 from abtest.workloads.case import Case
-from abtest.workloads.episode import COURSES
 
 Measure = Literal["first", "repaired", "intact"]
 """A trial's outcome by its first attempts, after repairs and retries, or also counting what the server spoilt."""
 
-_OUTCOMES = [(name, "i1") for name in ("first", "repaired", "delivered", "boundary")]
-_MEASURES = [
-    *((name, "i4") for name in ("tokens", "cached_tokens", "order")),
-    *((name, "f4") for name in ("seconds", "first_token", "in_flight")),
-    ("output", "u4"),
-]
-_COLUMNS = np.dtype([*_OUTCOMES, ("course", "i1"), ("raw", "?"), ("case", "i4"), ("server", "i4"), *_MEASURES])
 _KINDS_OF_ERROR = 20
-_NO_COURSE = -1
-_NO_COMPLETION = Completion(None, "")
 
 
 class Tally:
     def __init__(self, lock: Lock, cases: Sequence[Case]) -> None:
         self.lock, self.cases, self.court = lock, cases, Court(lock, cases)
         self.tables: dict[tuple[str, str], NDArray[np.void]] = {
-            (arm, name): np.zeros(load.trials, _COLUMNS) for arm in lock.arms for name, load in lock.loads.items()
+            (arm, name): np.zeros(load.trials, COLUMNS) for arm in lock.arms for name, load in lock.loads.items()
         }
         """For each arm and load, a row for each planned trial."""
         self.errors: dict[str, Counter[str]] = defaultdict(Counter)
@@ -48,42 +36,17 @@ class Tally:
         self.completed: Counter[str] = Counter()
         self.valid: Counter[str] = Counter()
         self.stops: Stops = {}
-        self._gives_raw: dict[str, bool] = {}
+        self._gives_raw: set[str] = set()
 
     @classmethod
     def of(cls, run: RunFolder) -> "Tally":
         tally = cls(run.lock, run.cases)
         tally.stops = run.stops()
-        tally.add(run.trials())
+        tally._keep(judged_run(tally.court, run))
         return tally
 
     def add(self, trials: Iterable[Trial]) -> None:
-        for trial in trials:
-            table, case = self.tables.get((trial.arm, trial.load)), self.court.case_numbers.get(trial.case)
-            if table is None or case is None or not 0 <= trial.index < len(table):
-                raise InputError(f"trial {trial.id} is not one that the run's lock plans")
-            if table["first"][trial.index] != PENDING:
-                raise InputError(f"trial {trial.id} is recorded twice")
-            ruling, first = self.court.rule(trial), trial.completion or _NO_COMPLETION
-            table[trial.index] = (
-                ruling.first,
-                ruling.repaired,
-                ruling.delivered,
-                BOUNDARIES.index(ruling.boundary),
-                COURSES.index(ruling.course) if ruling.course else _NO_COURSE,
-                first.text is not None,
-                case,
-                trial.server,
-                trial.output_tokens,
-                -1 if first.cached_tokens is None else first.cached_tokens,
-                trial.order,
-                trial.seconds,
-                first.first_token or 0,
-                trial.mean_in_flight,
-                zlib.crc32((first.text or "").encode()),
-            )
-            self._note(trial, case)
-            self.valid[trial.arm] += ruling.first == VALID
+        self._keep(judged(self.court, trials))
 
     def has_stopped(self, arm: str, load: str) -> bool:
         """Early. The baseline runs for as long as any other arm does."""
@@ -96,7 +59,7 @@ class Tally:
         return any(PENDING in self.tables[name, load]["first"] for name in stopped)
 
     def is_parsed_only(self, arm: str) -> bool:
-        return self._gives_raw.get(arm) is False
+        return self.completed[arm] > 0 and arm not in self._gives_raw
 
     def outcomes(self, arm: str, load: str, measure: Measure = "first") -> NDArray[np.int8]:
         """Once an arm has given any raw output, a trial without it is an error. The two are never mixed."""
@@ -125,16 +88,29 @@ class Tally:
         gains = (ours == VALID).astype(np.int8) - (theirs == VALID)
         return gains[complete], self.tables[arm, load]["case"][:pairs][complete]
 
-    def _note(self, trial: Trial, case: int) -> None:
-        self.done[trial.arm] += 1
-        if trial.error:
-            errors, error = self.errors[trial.arm], "in a later request: " * bool(trial.completion) + trial.error
-            errors[error if error in errors or len(errors) < _KINDS_OF_ERROR else "other"] += 1
-        if trial.completion:
-            self.completed[trial.arm] += 1
-            self._gives_raw[trial.arm] = self._gives_raw.get(trial.arm) or trial.completion.text is not None
-            if trial.completion.render_faults:
-                self.render_faults[trial.arm][trial.completion.render_faults[0]] += 1
-            seen, used = self.server_prompts[trial.arm], trial.completion.server_prompt
+    def _keep(self, batches: Iterable[Batch]) -> None:
+        for batch in batches:
+            for (arm, load), (indices, rows) in batch.rows.items():
+                table = self.tables[arm, load]
+                for index in indices[table["first"][indices] != PENDING]:
+                    raise recorded_twice(trial_id(arm, load, index))
+                table[indices] = rows
+                self.valid[arm] += int(np.sum(rows["first"] == VALID))
+                if rows["raw"].any():
+                    self._gives_raw.add(arm)
+            for remark, count in batch.remarks.items():
+                self._note(remark, count)
+
+    def _note(self, remark: Remark, count: int) -> None:
+        arm, case = remark.arm, self.cases[remark.case]
+        self.done[arm] += count
+        if remark.error:
+            errors, error = self.errors[arm], "in a later request: " * remark.completed + remark.error
+            errors[error if error in errors or len(errors) < _KINDS_OF_ERROR else "other"] += count
+        if remark.completed:
+            self.completed[arm] += count
+            if remark.render_faults:
+                self.render_faults[arm][remark.render_faults[0]] += count
+            seen, used = self.server_prompts[arm], remark.server_prompt
             # Such a case has another prompt in every trial, so only the fact of a change can be compared.
-            seen[trial.case] = seen.get(trial.case) or (used and "changed" if self.cases[case].identifier else used)
+            seen[case.id] = seen.get(case.id) or (used and "changed" if case.identifier else used)

@@ -11,7 +11,7 @@ import msgspec
 from abtest.dsml.prompt import Prompt, pack
 from abtest.errors import InputError
 from abtest.locking.lock import Lock, read_lock, read_versioned
-from abtest.records.lines import decode_lines, read_lines
+from abtest.records.lines import WHOLE, decode_lines, read_lines
 from abtest.records.trial import Server, Trial, TrialKey
 from abtest.runtimes.wire import Amount, TokenId
 from abtest.workloads.case import Case
@@ -72,8 +72,8 @@ class RunFolder:
             raise InputError(f"{self.path / CASES}: these are not the cases that the run's lock names")
         return cases
 
-    def trials(self) -> Iterator[Trial]:
-        return read_lines(self.path / TRIALS, Trial)
+    def trials(self, stretch: range = WHOLE) -> Iterator[Trial]:
+        return read_lines(self.path / TRIALS, Trial, stretch)
 
     def find(self, keys: Set[TrialKey]) -> dict[TrialKey, Trial]:
         """Only the lines that are wanted are decoded whole."""

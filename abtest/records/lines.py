@@ -1,9 +1,10 @@
 """Append-only JSONL that survives a crash in the middle of a write."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,30 +17,50 @@ Record = TypeVar("Record")
 
 _SYNC_SECONDS = 2.0
 _BUFFER_BYTES = 2**20
+WHOLE = range(sys.maxsize)
 
 
-def read_lines(path: Path, type: type[Record]) -> Iterator[Record]:
-    return decode_lines(path, msgspec.json.Decoder(type).decode)
+def read_lines(path: Path, type: type[Record], stretch: range = WHOLE) -> Iterator[Record]:
+    return decode_lines(path, msgspec.json.Decoder(type).decode, stretch)
 
 
-def decode_lines(path: Path, decode: Callable[[bytes], Record]) -> Iterator[Record]:
-    """A last line that was cut short was never stored, and is passed over."""
+def stretches(path: Path, count: int) -> list[range]:
+    """Of about equal size, and each of whole lines. What is appended later is in none."""
+    size, starts = path.stat().st_size, [0]
+    with path.open("rb") as file:
+        for number in range(1, count):
+            starts.append(min(size, file.seek(size * number // count) + len(file.readline(MAX_JSON_CHARACTERS))))
+    return [range(start, end) for start, end in pairwise([*starts, size])]
+
+
+def decode_lines(path: Path, decode: Callable[[bytes], Record], stretch: range = WHOLE) -> Iterator[Record]:
+    """Those that begin in the `stretch` of bytes. A last line that was cut short was never stored, and is left out."""
     if not path.exists():
         return
     with path.open("rb", _BUFFER_BYTES) as file:
-        for number, line in enumerate(iter(partial(file.readline, MAX_JSON_CHARACTERS + 1), b""), 1):
+        offset = file.seek(stretch.start)
+        while offset < stretch.stop and (line := file.readline(MAX_JSON_CHARACTERS + 1)):
             if len(line) > MAX_JSON_CHARACTERS:
-                raise InputError(f"{path}:{number}: a record is over the limit of 256 MiB")
+                raise InputError(f"{_place(path, offset)}: a record is over the limit of 256 MiB")
             try:
                 if line.strip():
                     yield decode(line)
             except (ValueError, RecursionError) as error:
                 if b"\r" in line.rstrip():
-                    raise InputError(f"{path}:{number}: lines end in CR alone\n  Save it with LF.") from None
-                if line.endswith(b"\n"):
-                    raise InputError(
-                        f"{path}:{number}: damaged record: {error}\n  Delete that line to go on without it."
-                    ) from None
+                    raise InputError(f"{_place(path, offset)}: lines end in CR alone\n  Save it with LF.") from None
+                if not line.endswith(b"\n"):
+                    return
+                raise InputError(
+                    f"{_place(path, offset)}: damaged record: {error}\n  Delete that line to go on without it."
+                ) from None
+            offset += len(line)
+
+
+def _place(path: Path, offset: int) -> str:
+    with path.open("rb") as file:
+        blocks = iter(lambda: file.read(min(_BUFFER_BYTES, offset - file.tell())), b"")
+        line = 1 + sum(block.count(b"\n") for block in blocks)
+    return f"{path}:{line}"
 
 
 class Appender:
