@@ -1,10 +1,9 @@
-"""Trials, judged and cut down to a few numbers each. A large run is judged on several cores."""
+"""Trials, judged and cut down to a few numbers each."""
 
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +11,6 @@ from numpy.typing import NDArray
 
 from abtest.analysis.ruling import BOUNDARIES, Court
 from abtest.errors import InputError
-from abtest.records import folder
-from abtest.records.folder import RunFolder
-from abtest.records.lines import stretches
 from abtest.records.trial import Trial
 from abtest.runtimes.wire import Completion
 from abtest.workloads.episode import COURSES
@@ -30,10 +26,6 @@ COLUMNS = np.dtype([*_OUTCOMES, ("course", "i1"), ("raw", "?"), ("case", "i4"), 
 _NO_COURSE = -1
 _NO_COMPLETION = Completion(None, "")
 _TRIALS_A_BATCH = 4096
-_MOST_PROCESSES = 8
-# About as much as is judged while a process starts.
-_FEWEST_BYTES_A_PROCESS = 2**25
-_IDLE_SECONDS = 5
 
 
 class Remark(NamedTuple):
@@ -57,27 +49,6 @@ def judged(court: Court, trials: Iterable[Trial]) -> Iterator[Batch]:
     remaining = iter(trials)
     while (batch := _batch(court, islice(remaining, _TRIALS_A_BATCH))).rows:
         yield batch
-
-
-def judged_run(court: Court, run: RunFolder) -> Iterator[Batch]:
-    """In the order of the records."""
-    # Each process holds all cases, which is worth it only where the trials outweigh them.
-    least = max(_FEWEST_BYTES_A_PROCESS, 4 * (run.path / folder.CASES).stat().st_size)
-    trials = run.path / folder.TRIALS
-    if (worth := trials.stat().st_size // least if trials.exists() else 0) < 2:
-        yield from judged(court, run.trials())
-        return
-    import joblib
-
-    parts = stretches(trials, min(worth, joblib.cpu_count(), _MOST_PROCESSES))
-    with joblib.parallel_config("loky", n_jobs=len(parts), idle_worker_timeout=_IDLE_SECONDS):
-        for batches in joblib.Parallel()(joblib.delayed(_judged_stretch)(run.path.absolute(), part) for part in parts):
-            yield from batches
-
-
-def _judged_stretch(path: Path, stretch: range) -> list[Batch]:
-    run = RunFolder(path)
-    return list(judged(Court(run.lock, run.cases), run.trials(stretch)))
 
 
 def _batch(court: Court, trials: Iterable[Trial]) -> Batch:

@@ -7,7 +7,7 @@ from abtest.analysis.summary import ArmSummary, Comparison, Result
 from abtest.analysis.tally import Tally
 from abtest.dsml.findings import Finding
 from abtest.locking.lock import Lock
-from abtest.locking.resuming import why_it_cannot_grow
+from abtest.locking.resuming import why_trials_are_fixed
 from abtest.records.trial import Server
 from abtest.text import date
 
@@ -26,8 +26,8 @@ def notes(
     comparisons: Sequence[Comparison],
     servers: Sequence[Server],
 ) -> Iterator[str]:
-    if any(_more_would_settle(tally.lock, found) for found in comparisons):
-        yield "to add trials to these, raise trials in the experiment and resume this run with --out"
+    if _more_would_settle(tally.lock, comparisons):
+        yield "to add trials, raise trials in the experiment and resume this run with --out"
     yield from _grouped((name, note) for name, arm in arms.items() for note in _about_arm(name, arm, tally, servers))
     yield from _grouped((r.arm, f"at load {r.load}, {limit}") for r in results for limit in r.served.limits)
     cut_off = (r.arm for r in results if r.findings.get(Finding.TRUNCATED, 0) > _OFTEN * r.completions)
@@ -42,8 +42,9 @@ def notes(
         yield f"the experiment overrides these fields of the requests: {', '.join(overridden)}"
 
 
-def _more_would_settle(lock: Lock, found: Comparison) -> bool:
-    return (found.trials_to_settle or 0) > lock.loads[found.load].trials and not why_it_cannot_grow(lock, found.load)
+def _more_would_settle(lock: Lock, comparisons: Sequence[Comparison]) -> bool:
+    is_short = any((found.trials_to_settle or 0) > lock.loads[found.load].trials for found in comparisons)
+    return is_short and not any(why_trials_are_fixed(lock, load) for load in lock.loads)
 
 
 def _about_arm(name: str, arm: ArmSummary, tally: Tally, servers: Sequence[Server]) -> Iterator[str]:

@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from abtest.analysis.judged import COLUMNS, Batch, Remark, judged, judged_run, recorded_twice
+from abtest.analysis.judged import COLUMNS, Batch, Remark, judged, recorded_twice
+from abtest.analysis.judges import judged_run
 from abtest.analysis.ruling import Court
 from abtest.analysis.verdict import ERROR, INVALID, PENDING, VALID, Evidence
 from abtest.collect.schedule import launch_spans
@@ -42,7 +44,8 @@ class Tally:
     def of(cls, run: RunFolder) -> "Tally":
         tally = cls(run.lock, run.cases)
         tally.stops = run.stops()
-        tally._keep(judged_run(tally.court, run))
+        with closing(judged_run(tally.court, run)) as batches:
+            tally._keep(batches)
         return tally
 
     def add(self, trials: Iterable[Trial]) -> None:

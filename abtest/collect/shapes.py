@@ -34,9 +34,11 @@ async def _fixed(load: LoadPin, seed: int, pending: Iterator[Ticket], send: Send
 
 
 async def _burst(load: LoadPin, seed: int, pending: Iterator[Ticket], send: Send, meter: Meter) -> None:
-    while tickets := list(islice(pending, load.concurrency)):
+    for first in pending:
+        # A resumed run may begin in the middle of a burst, and the next has another prompt.
+        rest = islice(pending, load.concurrency - 1 - first.number % load.concurrency)
         async with asyncio.TaskGroup() as burst:
-            for ticket in tickets:
+            for ticket in (first, *rest):
                 burst.create_task(send(ticket))
 
 

@@ -1,4 +1,4 @@
-"""What may change when a run is resumed: only its trials, and only upwards."""
+"""What may change when a run is resumed: only the number of trials."""
 
 from msgspec.structs import replace
 
@@ -9,11 +9,11 @@ from abtest.locking.resolve import refuse_drift
 _WAY_OUT = "Undo that, or give --out a new folder."
 
 
-def why_it_cannot_grow(lock: Lock, load: str) -> str | None:
+def why_trials_are_fixed(lock: Lock, load: str) -> str | None:
     if lock.loads[load].soak:
         return "a soak takes one server from start to end"
     if lock.loads[load].checks or f"{load}.before" in lock.loads:
-        return "its serial checks would say nothing about the added trials"
+        return "its serial checks would say nothing about other trials"
     if any(arm.launches > 1 for arm in lock.arms.values()):
         return "the launches have split the planned trials between them"
     if any(arm.origin for arm in lock.arms.values()):
@@ -23,12 +23,13 @@ def why_it_cannot_grow(lock: Lock, load: str) -> str | None:
 
 def refuse_changed_run(stored: Lock, now: Lock) -> None:
     """A trial's case and seed do not depend on how many are planned, and the intervals hold at every look."""
-    grown = {
+    resized = {
         name: replace(load, trials=now.loads[name].trials)
         for name, load in stored.loads.items()
-        if name in now.loads and now.loads[name].trials > load.trials
+        if name in now.loads and now.loads[name].trials != load.trials
     }
-    refuse_drift(replace(stored, loads=stored.loads | grown), now, "the run that it would resume", _WAY_OUT)
-    for name in grown:
-        if reason := why_it_cannot_grow(stored, name):
-            raise RefusedError(f'load "{name}" of the run cannot get more trials: {reason}\n  {_WAY_OUT}')
+    refuse_drift(replace(stored, loads=stored.loads | resized), now, "the run that it would resume", _WAY_OUT)
+    for name in resized:
+        if reason := why_trials_are_fixed(stored, name):
+            planned = stored.loads[name].trials
+            raise RefusedError(f'load "{name}" of the run must keep its {planned:,} trials: {reason}\n  {_WAY_OUT}')

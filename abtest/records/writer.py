@@ -1,6 +1,7 @@
 """A run folder's one writer."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -12,15 +13,15 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from abtest.dsml.prompt import Prompt, unpack
-from abtest.errors import InputError
+from abtest.errors import InputError, RefusedError
 from abtest.files import write_atomically
 from abtest.locking.lock import Lock
 from abtest.locking.resolve import Resolved
 from abtest.locking.resuming import refuse_changed_run
 from abtest.records import folder
 from abtest.records.folder import Manifest, RunFolder, StoredPrompt, holds_a_run
-from abtest.records.lines import Appender
-from abtest.records.trial import Server, Trial
+from abtest.records.lines import Appender, read_lines
+from abtest.records.trial import Server, Trial, TrialKey
 from abtest.secrets import redacted
 from abtest.spec.file import ExperimentFile
 from abtest.version import __version__
@@ -90,7 +91,7 @@ class Contents:
 
 @contextmanager
 def writing(path: Path, contents: Contents, run_id: str | None = None) -> Iterator[RunWriter]:
-    """Start a run in `path`, or go on with the one that is there, which `contents` may give more trials."""
+    """Start a run in `path`, or go on with the one that is there. `contents` may change its number of trials."""
     with ExitStack() as stack:
         path.mkdir(parents=True, exist_ok=True)
         try:
@@ -99,14 +100,27 @@ def writing(path: Path, contents: Contents, run_id: str | None = None) -> Iterat
             raise InputError(f"another abtest is writing to {path}") from None
         if not holds_a_run(path):
             _create(path, contents, run_id or uuid4().hex)
-        elif (stored := RunFolder(path).lock).loads != contents.lock.loads:
-            refuse_changed_run(stored, contents.lock)  # another writer may have had it since it was last checked
+        elif (run := RunFolder(path)).lock.loads != contents.lock.loads:
+            refuse_changed_run(run.lock, contents.lock)
+            _refuse_dropping_trials(run, contents.lock)
             _write_plan(path, contents)
         (path / folder.LOGS).mkdir(exist_ok=True)
         trials, servers = (
             stack.enter_context(closing(Appender(path / name))) for name in (folder.TRIALS, folder.SERVERS)
         )
         yield RunWriter(RunFolder(path), trials, servers)
+
+
+def _refuse_dropping_trials(run: RunFolder, lock: Lock) -> None:
+    reached = Counter[str]()
+    for key in read_lines(run.path / folder.TRIALS, TrialKey):
+        reached[key.load] = max(reached[key.load], key.index + 1)
+    for name, load in lock.loads.items():
+        if reached[name] > load.trials:
+            raise RefusedError(
+                f'{run.path} has already run {reached[name]:,} trials of load "{name}", not {load.trials:,}\n'
+                "  Ask for at least that many, or give --out a new folder."
+            )
 
 
 def _write_plan(path: Path, contents: Contents) -> None:

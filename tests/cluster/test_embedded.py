@@ -48,7 +48,7 @@ def test_arms_that_fail_to_load_or_crash_do_not_stop_the_others(cli, experiment,
     assert b"'MY_TOKEN': '<redacted>'" in stored
     assert b"planted-secret" not in stored
     longer = cli("run", experiment(arms, vary="runtime.env", trials=80), "--out", "run")
-    assert "cannot get more trials: the launches have split" in longer.stderr
+    assert "must keep its 40 trials: the launches have split" in longer.stderr
 
 
 def test_no_arm_runs_on_once_the_baseline_has_failed_to_load(cli, experiment):

@@ -1,11 +1,14 @@
 """A run that is large enough to be judged by several processes."""
 
+import json
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import joblib
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,6 +20,7 @@ from abtest.analysis.tally import Tally
 from abtest.records.folder import RunFolder
 from abtest.records.lines import read_lines, stretches
 from benchmarks.stored import write_run
+from tests.support.processes import is_running, wait_for
 
 TRIALS = 36_000
 
@@ -54,6 +58,21 @@ def test_damage_far_into_it_is_named(written):
         with pytest.raises(InputError, match=cause):
             abtest.failures("run")
     trials.unlink()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(joblib.cpu_count() < 2, reason="it takes two cores")
+@pytest.mark.parametrize("victim", ["parent", "child"])
+def test_a_killed_process_leaves_none_behind_and_loses_no_trial(written, victim):
+    Path("random.py").write_text("open('imported', 'w')")
+    command = [sys.executable, "-P", "-m", "abtest", "show", written, "--json"]
+    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as parent:
+        (child,) = wait_for(lambda: [found for found in parent.children() if "-c" in found.cmdline()])
+        {"parent": parent, "child": child}[victim].kill()
+        output, errors = parent.communicate(timeout=120)
+    wait_for(lambda: not is_running(child), seconds=20)
+    assert (errors, Path("imported").exists()) == (b"", False)
+    assert victim == "parent" or json.loads(output)["total"] == abtest.failures(written).total
 
 
 @given(st.lists(st.integers(0, 10**9) | st.none(), max_size=12), st.integers(1, 9), st.sampled_from(["", "[", "7"]))

@@ -9,7 +9,6 @@ from abtest import RefusedError
 from abtest.progress import SILENT
 from abtest.records.folder import RunFolder
 from abtest.records.restore import restore
-from abtest.records.writer import Contents, writing
 from tests.support.scripted import failing
 
 HINT = "raise trials in the experiment and resume"
@@ -48,7 +47,7 @@ def test_an_arm_that_is_settled_gets_none(serve, endpoints):
 @pytest.mark.parametrize(
     ("before", "after", "cause"),
     [
-        ({"trials": 40}, {"trials": 39}, "trials: 40 in the lock, 39 now"),
+        ({"trials": 40}, {"trials": 39}, 'already run 40 trials of load "4", not 39'),
         ({"trials": 8}, {"trials": 16, "margin": 0.5}, "margin: 0.02 in the lock, 0.5 now"),
         ({"load": {"concurrency": 4, "soak": 8}}, {"load": {"concurrency": 4, "soak": 16}}, "a soak takes one server"),
         ({"load": [1, 4], "trials": 8}, {"load": [1, 4], "trials": 16}, "its serial checks"),
@@ -63,10 +62,22 @@ def test_refuses_what_the_stored_trials_depend_on(serve, endpoints, before, afte
     assert Path("run/experiment.lock").read_bytes() == lock
 
 
-def test_a_writer_that_was_overtaken_does_not_shorten_it(serve, endpoints):
+def test_trials_that_were_never_sent_can_be_taken_back(serve, endpoints):
     servers = serve(), serve()
-    abtest.run(endpoints(*servers, trials=8), out="run")
-    stale = Contents.of(restore(RunFolder(Path("run")), SILENT))
-    abtest.run(endpoints(*servers, trials=16), out="run")
-    with pytest.raises(RefusedError, match="trials: 16 in the lock, 8 now"), writing(Path("run"), stale):
-        pass
+    first = abtest.run(endpoints(*servers, trials=200, margin=0.2), out="run")
+    for server in servers:
+        server.healthy = False
+    assert not abtest.run(endpoints(*servers, trials=2000, margin=0.2, restarts=0), out="run").passes_gate
+    again = abtest.run(endpoints(*servers, trials=200, margin=0.2), out="run")
+    assert (again.comparisons, again.passes_gate) == (first.comparisons, True)
+
+
+def test_added_bursts_have_one_prompt_each(serve, endpoints):
+    server = serve()
+    for trials in (12, 32):
+        abtest.run(endpoints(server, load={"burst": 8}, trials=trials), out="run")
+    bursts = []
+    for trial in sorted(RunFolder(Path("run")).trials(), key=lambda trial: trial.index):
+        bursts += [[]] * (trial.in_flight == 1)
+        bursts[-1].append(trial.case)
+    assert [(len(cases), len(set(cases))) for cases in bursts] == [(8, 1), (4, 1), (4, 1), (8, 1), (8, 1)]

@@ -96,7 +96,7 @@ class Publisher:
         def run_for(arm: str | None, name: str, tags: dict[str, str], params: dict[str, str]) -> str:
             run = known.get(arm) or client.create_run(experiment, tags={RUN_TAG: run_id} | tags, run_name=name)
             id: str = run.info.run_id
-            # MLflow refuses a new value for a param, and a run that has been given more trials has some.
+            # MLflow refuses a new value for a param, and a run can be resumed with more trials.
             client.log_batch(id, params=[Param(*item) for item in params.items() if item[0] not in run.data.params])
             client.log_inputs(id, [DatasetInput(workload, [InputTag("mlflow.data.context", "evaluation")])])
             return id
