@@ -2,6 +2,8 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
+# A file's tests share its servers, so each file stays in one process.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: install quickstart test test-quick lint lock cluster benchmarks
 
@@ -11,10 +13,10 @@ quickstart: install
 	$(BIN)/abtest run experiments/quickstart.yaml $(ARGS)
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-quick: install
-	$(BIN)/pytest -m "not (slow or ray or browser or engine)" $(ARGS)
+	$(PYTEST) -m "not (slow or ray or browser or engine)" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
