@@ -61,8 +61,7 @@ if __name__ == "__main__":
         for _ in range(1 + ROUNDS):
             ours, run = under_abtest(Path(name), it.url)
             rates.append((ours, asyncio.run(bare(it.url, run))))
-    rows = [
-        [f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.1%}"] for ours, theirs in rates[1:]
-    ]  # the first warms up
-    ours, theirs = map(sum, zip(*rates[1:], strict=True))
+    del rates[0]  # it warms up
+    rows = [[f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.1%}"] for ours, theirs in rates]
+    ours, theirs = map(sum, zip(*rates, strict=True))
     print(table([["abtest", "bare loop", "ratio"], *rows, ["", "in all", f"{ours / theirs:.1%}"]]))

@@ -36,7 +36,8 @@ def test_mxfp4_is_worse_and_a_broken_checkpoint_fails_to_load():
 
     config = derived_copy("fp8", "broken") / "config.json"
     config.write_text(config.read_text().replace('"compressed-tensors"', '"no-such-method"'))
-    summary = abtest.run(starter("broken: {artifact: ./broken}", trials=160), out="run")
+    load = "{concurrency: 8, independent_after: 1}"  # allowing for bursts takes three times the trials
+    summary = abtest.run(starter("broken: {artifact: ./broken}", load=load, trials=48), out="run")
 
     assert [(found.arm, found.verdict) for found in summary.comparisons] == [("mxfp4", "worse")]
     assert [result.errors for result in summary.results] == [0, 0]

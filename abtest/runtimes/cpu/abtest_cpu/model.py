@@ -37,7 +37,7 @@ def load(model_config: Any) -> Any:
         raise ValueError(f"the checkpoint lacks {len(missing)} tensors that its config calls for: {missing[:3]}")
     if model_config.quantization:
         _expand(model, model_config.dtype)
-    if model_config.dtype == torch.bfloat16:
+    if model_config.dtype in (torch.bfloat16, torch.float32) and torch.backends.mkldnn.is_available():
         for parent in list(model.modules()):
             for name, child in parent.named_children():
                 if type(child) is torch.nn.Linear:
