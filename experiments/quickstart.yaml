@@ -20,7 +20,7 @@ arms:
 
 workload:
   - requests: quickstart.jsonl
-load: [16]
-trials: 384
+load: [8]
+trials: 160
 margin: 0.05
 seed: 0
