@@ -80,6 +80,18 @@ def test_following_a_job_returns_its_exit_status_and_a_server_may_span_nodes(nod
     assert log.count("--headless") == 1
 
 
+def test_a_job_adds_trials_to_an_earlier_jobs_run(nodes, cli, experiment):
+    def submit(trials, *options):
+        path = experiment({"a": {}}, runtime={"gpus": 1}, trials=trials)
+        result = cli("submit", path, "--address", nodes.dashboard, "--json", *options)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)["mlflow"]["run_id"]
+
+    first = submit(8)
+    assert submit(20, "--out", first) == first
+    assert abtest.trials(first).groupby("server").size().tolist() == [8, 12]
+
+
 def test_says_at_once_that_a_gpu_type_is_not_there(nodes, cli, experiment):
     result = cli("run", experiment(runtime={"gpu_type": "B200"}), "--address", nodes.address)
     assert result.returncode == 2
