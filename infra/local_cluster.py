@@ -101,6 +101,8 @@ class Nodes:
             # The nodes get a home of their own, but share this user's caches.
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
             "ABTEST_CACHE": str(cache_folder("").resolve()),
+            # A job joins the cluster that was last started with this folder, which has to be its own.
+            "RAY_TMPDIR": tempfile.mkdtemp(prefix="ray-"),
             # Even with usage stats off, a head posts that they are off.
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         }
